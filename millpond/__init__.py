@@ -1,0 +1,1 @@
+"""Manufacturing analytics on Spark and Delta Lake."""

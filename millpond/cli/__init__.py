@@ -1,0 +1,1 @@
+"""The `millpond` command: one small module for each subcommand."""

@@ -1,0 +1,1 @@
+"""What every other package shares: config, errors, users' tables, pages, the Spark session."""

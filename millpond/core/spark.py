@@ -1,0 +1,102 @@
+"""The Spark session: the caller's where there is one, else a quiet local one."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+from millpond.core import jars
+from millpond.core.errors import SetupError
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+_DELTA_SETTINGS = {
+    "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+    "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+    "spark.databricks.delta.snapshotPartitions": "1",
+}
+# One thread for each task, as Spark already runs a task on each core.
+_THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS")
+
+
+def session(*packages: str, settings: Mapping[str, str] | None = None) -> SparkSession:
+    """Return a session that has these packages (`jars.DELTA`, `jars.KAFKA`, `jars.S3`).
+
+    A notebook's session, Spark Connect (`SPARK_REMOTE`) and spark-submit keep the master, jars
+    and settings that they were given. Otherwise a local session starts, which takes further
+    settings from `MILLPOND_SPARK="key=value key=value"`.
+    """
+    jars.spark_jars()
+    warnings.filterwarnings("ignore", message=".*pandas.*", module="pyspark.*")
+    from pyspark.sql import SparkSession
+
+    if active := SparkSession.getActiveSession():
+        return active
+    if "SPARK_REMOTE" in os.environ or "PYSPARK_GATEWAY_PORT" in os.environ:
+        return SparkSession.builder.config(map=dict(settings or {})).getOrCreate()
+
+    jars.java()
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    given = dict(item.partition("=")[::2] for item in shlex.split(os.getenv("MILLPOND_SPARK", "")))
+    builder = SparkSession.builder.config(
+        map={**local_settings(*packages), **(settings or {}), **given}
+    )
+    with _jvm_log() as log:
+        try:
+            return builder.getOrCreate()
+        except Exception as error:
+            log.seek(0)
+            said = log.read()[-600:].decode(errors="replace").strip() or str(error)[:600]
+            raise SetupError(f"Spark did not start (it needs Java 17 or later): {said}") from error
+
+
+def local_settings(*packages: str) -> dict[str, str]:
+    """Return the settings of a session on this machine alone."""
+    # A JVM can't take jars once started, so it also gets the small ones that are at hand.
+    at_hand = [package for package in (jars.DELTA, jars.KAFKA) if jars.folder(package).is_dir()]
+    wanted = sorted({*packages, *at_hand})
+    classpath = [str(jar) for package in wanted for jar in jars.for_spark(package)]
+    return {
+        "spark.master": "local[*]",
+        "spark.app.name": "millpond",
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.memory": "3g",
+        "spark.driver.maxResultSize": "2g",
+        "spark.driver.extraClassPath": os.pathsep.join(classpath),
+        "spark.driver.extraJavaOptions": "-XX:+UseParallelGC",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.sql.session.timeZone": "UTC",
+        "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
+        "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+        "spark.sql.warehouse.dir": str(Path(tempfile.gettempdir(), "millpond-warehouse")),
+        **{f"spark.executorEnv.{name}": "1" for name in _THREAD_LIMITS},
+        **(_DELTA_SETTINGS if jars.DELTA in wanted else {}),
+    }
+
+
+@contextmanager
+def _jvm_log() -> Iterator[IO[bytes]]:
+    """Point standard output and error at a log while the JVM starts, so that it inherits that."""
+    kept = os.environ.get("MILLPOND_SPARK_LOG")
+    with Path(kept).open("a+b") if kept else tempfile.TemporaryFile() as log:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        originals = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+        try:
+            for descriptor in originals:
+                os.dup2(log.fileno(), descriptor)
+            yield log
+        finally:
+            for descriptor, original in originals.items():
+                os.dup2(original, descriptor)
+                os.close(original)

@@ -1,0 +1,1 @@
+"""Forecasts that add up across a hierarchy."""

@@ -1,0 +1,1 @@
+"""The lake: its tables, and the steps that fill bronze, silver and gold."""

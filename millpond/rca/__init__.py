@@ -1,0 +1,1 @@
+"""Root cause analysis: why parts fail a test."""

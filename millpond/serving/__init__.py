@@ -1,0 +1,1 @@
+"""The web page, the REST API, exports and pushes."""

@@ -1,0 +1,1 @@
+"""A simulated plant with planted faults, for the demo, tests and benchmarks."""
