@@ -1,0 +1,59 @@
+"""What the benchmarks share: a clock, peers' environments, and the table of ratios."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+PEERS = ROOT / ".peers"
+DATA = Path(os.environ.get("MILLPOND_DATA", ROOT.parent / "shared" / "data"))
+FULL = "--full" in sys.argv
+
+
+@dataclass
+class Elapsed:
+    """Seconds on the wall, and CPU seconds of this process and the children it waited for."""
+
+    wall: float = 0.0
+    cpu: float = 0.0
+
+
+@contextmanager
+def timed() -> Iterator[Elapsed]:
+    elapsed = Elapsed()
+    wall, cpu = time.perf_counter(), _cpu_seconds()
+    yield elapsed
+    elapsed.wall, elapsed.cpu = time.perf_counter() - wall, _cpu_seconds() - cpu
+
+
+def _cpu_seconds() -> float:
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
+
+
+def record(
+    what: str, ours: float, unit: str, peer: str = "", theirs: float | None = None, goal: str = ""
+) -> None:
+    """Print a result, and keep it for the table that `python -m benchmarks` prints."""
+    beside = "" if theirs is None else f"; {peer}: {theirs:,.4g} {unit}"
+    print(f"{what}: {ours:,.4g} {unit}{beside}" + (f" (goal: {goal})" if goal else ""), flush=True)
+    if path := os.environ.get("MILLPOND_BENCH_RESULTS"):
+        with Path(path).open("a") as results:
+            print(json.dumps([what, ours, unit, peer, theirs, goal]), file=results)
+
+
+def peer_python(name: str, *requirements: str, python: str = sys.executable) -> Path:
+    """Return the interpreter of a peer that can't share our environment, installing it once."""
+    venv = PEERS / name
+    interpreter, ready = venv / "bin" / "python", venv / "ready"
+    if not ready.exists():
+        subprocess.run([python, "-m", "venv", venv], check=True)
+        subprocess.run([interpreter, "-m", "pip", "install", "-q", *requirements], check=True)
+        ready.touch()
+    return interpreter
