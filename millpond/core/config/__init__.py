@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, get_args
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from millpond.core.config.collection import CollectionSections
@@ -24,7 +24,8 @@ type Key = Sequence[str | int]
 class Config(CollectionSections, FileSections, PartSections, CycleSections, ServingSections):
     """The whole config file. Each area declares its own sections."""
 
-    lake: LakeConfig = {}  # type: ignore[assignment]  # validated, so "lake" is beside the file
+    # Validated like a given table, so that the default folder is beside the file.
+    lake: LakeConfig = Field(default_factory=dict)  # type: ignore[assignment]
 
 
 def load(path: str | Path = "millpond.toml") -> Config:

@@ -1,0 +1,164 @@
+"""Reading and writing the lake's tables with Spark. Each write is one commit, under a lease."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from millpond.core import jars
+from millpond.core.config.lake import LakeConfig
+from millpond.core.spark import session
+from millpond.pipelines.leases import lease
+from millpond.pipelines.reader import LakeReader
+from millpond.pipelines.storage import Storage
+from millpond.pipelines.tables.schema import Table
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+    type Rows = DataFrame | pa.Table
+
+
+class Lake:
+    """The tables in a folder, on S3 or in a catalog. Spark starts when first needed.
+
+    A table comes into being with its first write, and reads as empty until then. Rows to write
+    may lack columns, which become null. `within` and `where` are Spark SQL conditions.
+    """
+
+    def __init__(self, config: LakeConfig, spark: SparkSession | None = None) -> None:
+        self.config = config
+        self.storage = Storage(config)
+        self.storage.check_format()
+        self.packages = [jars.DELTA, *([jars.S3] if config.on_s3 else [])]
+        self._given = spark
+
+    @cached_property
+    def spark(self) -> SparkSession:
+        return self._given or session(*self.packages, settings=self.storage.spark_settings())
+
+    @cached_property
+    def _reader(self) -> LakeReader:
+        return LakeReader(self.config)
+
+    def sql_name(self, table: Table) -> str:
+        if self.config.catalog:
+            return f"`{self.config.catalog}`.{table.name}"
+        return "delta.`{}`".format(self.storage.table_url(table).replace("`", "``"))
+
+    def version(self, table: Table) -> int | None:
+        """Return the number of the table's newest commit, or None before its first."""
+        if not self.config.catalog:
+            opened = self._reader.open(table)
+            return None if opened is None else opened.version()
+        if not self.spark.catalog.tableExists(self.sql_name(table)):
+            return None
+        history = self.spark.sql(f"DESCRIBE HISTORY {self.sql_name(table)} LIMIT 1")
+        return int(history.collect()[0]["version"])
+
+    def exists(self, table: Table) -> bool:
+        return self.version(table) is not None
+
+    def read(self, table: Table) -> DataFrame:
+        """Return the table as it is now. Later commits don't change the result."""
+        if (version := self.version(table)) is None:
+            return self.spark.createDataFrame([], table.spark_schema)
+        reader = self.spark.read.format("delta").option("versionAsOf", version)
+        if self.config.catalog:
+            return reader.table(self.sql_name(table))
+        return reader.load(self.storage.table_url(table))
+
+    def append(self, table: Table, rows: Rows) -> None:
+        self._write(table, rows, "append")
+
+    def insert_new(self, table: Table, rows: Rows, within: str = "true") -> None:
+        """Add one row for each key that the table lacks. `within` says where to look for keys."""
+        with self.writing(table):
+            fresh = self._frame(table, rows).dropDuplicates(list(table.key))
+            if self.exists(table):
+                known = self.read(table).where(within).select(*table.key)
+                fresh = fresh.join(known, list(table.key), "left_anti")
+            self.append(table, fresh)
+
+    def land(self, table: Table, rows: DataFrame, within: str | None = None) -> None:
+        """Add rows to a bronze table as its next `batch`; given `within`, as `insert_new` does."""
+        from pyspark.sql import functions as F
+
+        with self.writing(table):
+            version = self.version(table)
+            stamped = rows.withColumn("batch", F.lit(0 if version is None else version + 1))
+            if within is None:
+                self.append(table, stamped)
+            else:
+                self.insert_new(table, stamped, within)
+
+    def replace(self, table: Table, rows: Rows, where: str | None = None) -> None:
+        """Put rows in the place of all those for which `where` holds, or of the whole table."""
+        with self.writing(table):
+            if where is not None and self.exists(table):
+                self._write(table, rows, "overwrite", replaceWhere=where)
+            else:
+                self._write(table, rows, "overwrite")
+
+    def merge(
+        self, table: Table, rows: Rows, remove: DataFrame | None = None, within: str = "true"
+    ) -> None:
+        """Insert or update rows by key, and delete the keys in `remove` that `rows` lacks.
+
+        Keys in `rows` must be distinct and not null. `within` says where old rows can be.
+        """
+        from pyspark.sql import functions as F
+
+        with self.writing(table):
+            if not self.exists(table):
+                self.append(table, rows)
+                return
+            changes = self._frame(table, rows).withColumn("_gone", F.lit(False))
+            if remove is not None:
+                gone = remove.select(*table.key).distinct()
+                gone = gone.join(changes, list(table.key), "left_anti")
+                gone = table.conform(gone).withColumn("_gone", F.lit(True))
+                changes = changes.unionByName(gone)
+            # Renamed, so that the bare names in `within` are the table's.
+            changes = changes.toDF(*(f"new_{name}" for name in changes.columns))
+            view = f"changes_{uuid.uuid4().hex}"
+            changes.createTempView(view)
+            same_key = " AND ".join(f"`{name}` = new_{name}" for name in table.key)
+            self.spark.sql(f"""
+                MERGE INTO {self.sql_name(table)} USING {view} ON {same_key} AND ({within})
+                WHEN MATCHED AND new__gone THEN DELETE
+                WHEN MATCHED THEN UPDATE SET {", ".join(f"`{n}` = new_{n}" for n in table.names)}
+                WHEN NOT MATCHED AND NOT new__gone
+                THEN INSERT ({", ".join(f"`{n}`" for n in table.names)})
+                VALUES ({", ".join(f"new_{n}" for n in table.names)})""").collect()
+            self.spark.catalog.dropTempView(view)
+
+    def delete(self, table: Table, where: str = "true") -> None:
+        with self.writing(table):
+            if self.exists(table):
+                self.spark.sql(f"DELETE FROM {self.sql_name(table)} WHERE {where}").collect()
+
+    @contextmanager
+    def writing(self, table: Table) -> Iterator[None]:
+        """Be the only writer of a table. All derived tables share the lease of a refine."""
+        self.storage.check_format(create=True)
+        with lease(self.storage, "refine" if table.derived else table.name):
+            yield
+
+    def _frame(self, table: Table, rows: Rows) -> DataFrame:
+        frame = self.spark.createDataFrame(rows) if isinstance(rows, pa.Table) else rows
+        return table.conform(frame)
+
+    def _write(self, table: Table, rows: Rows, mode: str, **options: str) -> None:
+        writer = self._frame(table, rows).write.format("delta").mode(mode).options(**options)
+        with self.writing(table):
+            if self.config.catalog:
+                self.spark.sql(f"CREATE SCHEMA IF NOT EXISTS `{self.config.catalog}`.{table.layer}")
+                writer.saveAsTable(self.sql_name(table))
+            else:
+                writer.save(self.storage.table_url(table))

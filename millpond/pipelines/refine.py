@@ -1,0 +1,82 @@
+"""Bronze to silver and gold, at a cost in proportion to what is new."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from millpond.core.config import Config
+from millpond.pipelines.lake import Lake
+from millpond.pipelines.leases import lease
+from millpond.pipelines.load import SCRATCH, Load
+from millpond.pipelines.tables import all_tables
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+# In order: each is a module of this package with a function `refine(load)`.
+STEPS = {
+    "readings": "readings and gaps",
+    "files.silver": "plant files",
+    "parts": "parts and their genealogy",
+    "catalogue": "the signal catalogue",
+    "cycles": "production cycles",
+    "files.images": "images",
+    "visits": "visits",
+    "rejects": "rejects",
+    "health": "the pipeline's health",
+    "kpis": "KPIs",
+    "alerts": "alerts",
+}
+_PROGRESS = "checkpoints/refine.json"
+
+
+def refine(
+    config: Config,
+    spark: SparkSession | None = None,
+    *,
+    rebuild: bool = False,
+    say: Callable[[str], None] = lambda _: None,
+) -> Counter[str]:
+    """Bring silver and gold up to date with bronze, and return counts of what was done.
+
+    With `rebuild`, empty every derived table first and start from the beginning of bronze.
+    """
+    lake = Lake(config.lake, spark)
+    with lease(lake.storage, "refine"):
+        if rebuild:
+            lake.storage.write_state(_PROGRESS, {"rebuild": True})
+        progress = lake.storage.read_state(_PROGRESS)
+        if progress.pop("rebuild", False):
+            say("Emptying silver and gold")
+            for table in all_tables().values():
+                if table.derived:
+                    lake.delete(table)
+        batches = _new_batches(lake, progress)
+        load = Load(config, lake, batches)
+        try:
+            for step, words in STEPS.items():
+                say(f"Refining {words}")
+                try:
+                    module = import_module(f"millpond.pipelines.{step}")
+                except ModuleNotFoundError:  # TEMPORARY
+                    continue
+                module.refine(load)
+        finally:
+            lake.storage.remove_folder(SCRATCH)
+        lake.storage.write_state(_PROGRESS, {name: new.stop for name, new in batches.items()})
+        return load.counts
+
+
+def _new_batches(lake: Lake, progress: dict[str, int]) -> dict[str, range]:
+    """Return the batches to refine by bronze table. A batch's number is its commit's version."""
+    batches = {}
+    for name, table in all_tables().items():
+        if table.layer == "bronze":
+            with lake.writing(table):  # So that no numbered batch is still on its way.
+                version = lake.version(table)
+            stop, start = 0 if version is None else version + 1, progress.get(name, 0)
+            batches[name] = range(start if start <= stop else 0, stop)
+    return batches
