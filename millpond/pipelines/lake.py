@@ -143,6 +143,15 @@ class Lake:
             if self.exists(table):
                 self.spark.sql(f"DELETE FROM {self.sql_name(table)} WHERE {where}").collect()
 
+    def stage(self, rows: DataFrame, folder: str) -> DataFrame:
+        """Compute rows once, into a folder of the lake that the caller removes afterwards.
+
+        Files rather than a cache: they outlive an executor, and serverless Spark has no cache.
+        """
+        url = self.storage.url(f"{folder}/{uuid.uuid4().hex}")
+        rows.write.parquet(url)
+        return self.spark.read.schema(rows.schema).parquet(url)
+
     @contextmanager
     def writing(self, table: Table) -> Iterator[None]:
         """Be the only writer of a table. All derived tables share the lease of a refine."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import uuid
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -68,13 +67,8 @@ class Load:
         return None if messages is None else messages.where(one_of("topic", topics))
 
     def stage(self, rows: DataFrame) -> DataFrame:
-        """Compute rows once, for use until this refine ends.
-
-        Files rather than a cache: they outlive an executor, and serverless Spark has no cache.
-        """
-        url = self.lake.storage.url(f"{SCRATCH}/{uuid.uuid4().hex}")
-        rows.write.parquet(url)
-        return self.lake.spark.read.schema(rows.schema).parquet(url)
+        """Compute rows once, for use until this refine ends."""
+        return self.lake.stage(rows, SCRATCH)
 
     def reject(self, rows: DataFrame) -> None:
         """Record rows with the columns of silver.rejects. They are written with all the others."""

@@ -13,7 +13,7 @@ from millpond.core.errors import SetupError
 from millpond.pipelines.tables.schema import Table
 
 FORMAT_VERSION = 1
-_MARKER = "millpond.json"
+MARKER = "millpond.json"
 
 
 class Storage:
@@ -35,9 +35,9 @@ class Storage:
 
     def check_format(self, *, create: bool = False) -> None:
         """Refuse a lake that a later release wrote. With `create`, mark a new one."""
-        marker = self.read_state(_MARKER)
+        marker = self.read_state(MARKER)
         if not marker and create:
-            self.write_state(_MARKER, {"format": FORMAT_VERSION})
+            self.write_state(MARKER, {"format": FORMAT_VERSION})
         elif marker.get("format", FORMAT_VERSION) > FORMAT_VERSION:
             raise SetupError(
                 f"The lake at {self.config.path} has format {marker['format']}, and this release "
@@ -126,7 +126,11 @@ class Storage:
             provider = "org.apache.hadoop.fs.s3a.SimpleAWSCredentialsProvider"
             settings["aws.credentials.provider"] = provider
         prefix = f"spark.hadoop.fs.s3a.bucket.{self.bucket}"
-        return {f"{prefix}.{name}": value for name, value in settings.items()}
+        return {
+            # Commits by conditional put. Delta's default on S3 lets two drivers lose commits.
+            "spark.delta.logStore.s3a.impl": "io.delta.storage.S3LogStore",
+            **{f"{prefix}.{name}": value for name, value in settings.items()},
+        }
 
     def _keys(self, access_name: str, secret_name: str) -> dict[str, str]:
         keys = {access_name: self.config.s3.access_key, secret_name: self.config.s3.secret_key}

@@ -13,9 +13,8 @@ _LAYERS = ("bronze", "silver", "gold")
 @cache
 def all_tables() -> dict[str, Table]:
     """Return the tables by name, from bronze to gold."""
-    modules = [
-        import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__)
-    ]
+    names = (found.name for found in pkgutil.iter_modules(__path__) if found.name != "__main__")
+    modules = [import_module(f"{__name__}.{name}") for name in names]
     tables = [item for module in modules for item in vars(module).values() if type(item) is Table]
     tables.sort(key=lambda table: (_LAYERS.index(table.layer), table.name))
     return {table.name: table for table in tables}

@@ -22,6 +22,7 @@ MESSAGES = Table(
         Column("source", STRING, "The server, broker or folder that it came from"),
         Column("topic", STRING, "Its topic, as sent"),
         Column("payload", BINARY, "Its raw bytes"),
+        Column("sampled_time", TIME, "The sender's own time for it, where that is plain to see"),
         Column("collected_time", TIME, "When the collector or Kafka took it; null for a file"),
         Column("received_time", TIME, "When it reached the lake"),
         Column("stream", STRING, "What `sequence` counts within: a spool or a Kafka partition"),

@@ -1,0 +1,38 @@
+"""Run every benchmark, or those whose names start as given, and print one table of ratios."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.harness import FULL, ROOT
+from millpond.cli.console import print_table
+
+
+def main() -> None:
+    wanted = tuple(word for word in sys.argv[1:] if word != "--full") or ("",)
+    names = [path.stem for path in sorted(Path(__file__).parent.glob("[a-z]*_*.py"))]
+    failed = []
+    with tempfile.NamedTemporaryFile("r") as results:
+        environment = {**os.environ, "MILLPOND_BENCH_RESULTS": results.name}
+        for name in (name for name in names if name.startswith(wanted)):
+            print(f"== {name}", flush=True)
+            command = [sys.executable, "-m", f"benchmarks.{name}", *(["--full"] if FULL else [])]
+            if subprocess.run(command, cwd=ROOT, env=environment, check=False).returncode:
+                failed.append(name)
+        rows = [_row(*json.loads(line)) for line in results]
+    print_table(["What", "Millpond", "Peer", "Theirs", "Theirs / ours", "Goal"], rows)
+    if failed:
+        sys.exit(f"Failed: {', '.join(failed)}")
+
+
+def _row(what: str, ours: float, unit: str, peer: str, theirs: float | None, goal: str) -> list:
+    if theirs is None:
+        return [what, f"{ours:,.4g} {unit}", peer, "", "", goal]
+    ratio = f"{theirs / ours:,.3g}" if ours else ""
+    return [what, f"{ours:,.4g} {unit}", peer, f"{theirs:,.4g} {unit}", ratio, goal]
+
+
+main()
