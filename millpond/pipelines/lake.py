@@ -166,6 +166,9 @@ class Lake:
     def _write(self, table: Table, rows: Rows, mode: str, **options: str) -> None:
         writer = self._frame(table, rows).write.format("delta").mode(mode).options(**options)
         with self.writing(table):
+            if not self.exists(table):
+                # Databricks turns these on, and the web page reads the Parquet files as they are.
+                writer = writer.option("delta.enableDeletionVectors", "false")
             if self.config.catalog:
                 self.spark.sql(f"CREATE SCHEMA IF NOT EXISTS `{self.config.catalog}`.{table.layer}")
                 writer.saveAsTable(self.sql_name(table))

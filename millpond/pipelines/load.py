@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from millpond.core.config import Config
 from millpond.pipelines.conditions import HOUR_US, Span, one_of
@@ -27,7 +27,10 @@ class Load:
     must be safe to repeat, and must `touch` what its input concerns, not what it found changed.
     """
 
-    def __init__(self, config: Config, lake: Lake, batches: Mapping[str, range]) -> None:
+    def __init__(
+        self, config: Config, lake: Lake, batches: Mapping[str, range], memory: dict[str, Any]
+    ) -> None:
+        self.memory = memory  # JSON by step, kept if the refine succeeds and lost in a rebuild.
         self.config = config
         self.lake = lake
         self.counts: Counter[str] = Counter()  # By what was counted, for the summary.
@@ -83,10 +86,11 @@ class Load:
 
 
 def spans_of(rows: DataFrame, time: str = "time") -> list[Span]:
-    """Return the spans that rows cover: one for each asset and hour that has any."""
+    """Return the spans that rows cover: one for each asset, if they have one, and hour."""
     from pyspark.sql import functions as F
 
     microseconds = F.unix_micros(time)
-    hours = rows.where(F.col(time).isNotNull()).groupBy("asset", F.floor(microseconds / HOUR_US))
+    asset = F.col("asset") if "asset" in rows.columns else F.lit("")
+    hours = rows.where(F.col(time).isNotNull()).groupBy(asset, F.floor(microseconds / HOUR_US))
     extents = hours.agg(F.min(microseconds), F.max(microseconds)).collect()
     return [Span(asset or "", start, end) for asset, _, start, end in extents]

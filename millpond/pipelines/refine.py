@@ -8,9 +8,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from millpond.core.config import Config
+from millpond.core.errors import InputError
 from millpond.pipelines.lake import Lake
 from millpond.pipelines.leases import lease
 from millpond.pipelines.load import SCRATCH, Load
+from millpond.pipelines.storage import MARKER
 from millpond.pipelines.tables import all_tables
 
 if TYPE_CHECKING:
@@ -30,7 +32,7 @@ STEPS = {
     "kpis": "KPIs",
     "alerts": "alerts",
 }
-_PROGRESS = "checkpoints/refine.json"
+PROGRESS = "checkpoints/refine.json"
 
 
 def refine(
@@ -38,6 +40,7 @@ def refine(
     spark: SparkSession | None = None,
     *,
     rebuild: bool = False,
+    forget_expired: bool = False,
     say: Callable[[str], None] = lambda _: None,
 ) -> Counter[str]:
     """Bring silver and gold up to date with bronze, and return counts of what was done.
@@ -47,15 +50,20 @@ def refine(
     lake = Lake(config.lake, spark)
     with lease(lake.storage, "refine"):
         if rebuild:
-            lake.storage.write_state(_PROGRESS, {"rebuild": True})
-        progress = lake.storage.read_state(_PROGRESS)
+            if lake.storage.read_state(MARKER).get("expired") and not forget_expired:
+                raise InputError(
+                    "Part of bronze has expired, so a rebuild would drop that history from silver "
+                    "and gold. Add --forget-expired if you mean that."
+                )
+            lake.storage.write_state(PROGRESS, {"rebuild": True})
+        progress = lake.storage.read_state(PROGRESS)
         if progress.pop("rebuild", False):
             say("Emptying silver and gold")
             for table in all_tables().values():
                 if table.derived:
                     lake.delete(table)
-        batches = _new_batches(lake, progress)
-        load = Load(config, lake, batches)
+        batches = _new_batches(lake, progress.get("batches", {}))
+        load = Load(config, lake, batches, progress.get("memory", {}))
         try:
             for step, words in STEPS.items():
                 say(f"Refining {words}")
@@ -66,7 +74,8 @@ def refine(
                 module.refine(load)
         finally:
             lake.storage.remove_folder(SCRATCH)
-        lake.storage.write_state(_PROGRESS, {name: new.stop for name, new in batches.items()})
+        refined = {name: new.stop for name, new in batches.items()}
+        lake.storage.write_state(PROGRESS, {"batches": refined, "memory": load.memory})
         return load.counts
 
 

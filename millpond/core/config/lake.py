@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Self
 
-from pydantic import Field, SecretStr, ValidationInfo, field_validator, model_validator
+from pydantic import Field, PositiveFloat, SecretStr, ValidationInfo, field_validator, model_validator
 
 from millpond.core.config.base import ConfigPath, Section, Timezone, beside_config
 
@@ -27,6 +27,7 @@ class LakeConfig(Section):
     catalog: str | None = Field(None, pattern=r"^[\w-]+$")
     timezone: Timezone = "UTC"
     landing: ConfigPath | None = None
+    keep_days: dict[str, PositiveFloat] = Field(default_factory=dict)
     s3: S3Config = S3Config()
 
     @field_validator("path")
