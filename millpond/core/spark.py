@@ -81,6 +81,7 @@ def local_settings(*packages: str) -> dict[str, str]:
         "spark.sql.session.timeZone": "UTC",
         "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
         "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+        "spark.sql.parquet.columnarReaderBatchSize": "1024",  # A row of bronze can be 1 MB.
         "spark.sql.warehouse.dir": str(Path(tempfile.gettempdir(), "millpond-warehouse")),
         **{f"spark.executorEnv.{name}": "1" for name in _THREAD_LIMITS},
         **(_DELTA_SETTINGS if jars.DELTA in wanted else {}),

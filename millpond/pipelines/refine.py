@@ -33,6 +33,7 @@ STEPS = {
     "alerts": "alerts",
 }
 PROGRESS = "checkpoints/refine.json"
+STEP_FILES = "checkpoints/steps"  # What steps keep beside their tables; a rebuild drops it.
 
 
 def refine(
@@ -59,6 +60,7 @@ def refine(
         progress = lake.storage.read_state(PROGRESS)
         if progress.pop("rebuild", False):
             say("Emptying silver and gold")
+            lake.storage.remove_folder(STEP_FILES)
             for table in all_tables().values():
                 if table.derived:
                     lake.delete(table)

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from millpond.core.config import load
 from millpond.pipelines.lake import Lake
+from millpond.pipelines.reader import LakeReader
 from millpond.pipelines.tables.streams import MESSAGES
 
 
@@ -34,3 +35,9 @@ def land_messages(config, spark, messages):
     ]
     table = pa.Table.from_pylist(rows, MESSAGES.arrow_schema)
     Lake(config.lake, spark).land(MESSAGES, spark.createDataFrame(table))
+
+
+def rows(config, table, *columns):
+    """Return columns of a table as sorted tuples, read with no JVM."""
+    found = LakeReader(config.lake).read(table, columns).to_pylist()
+    return sorted((tuple(row.values()) for row in found), key=repr)

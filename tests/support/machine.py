@@ -49,8 +49,14 @@ def wait_for_port(port):
     wait_until(is_open, f"port {port}")
 
 
-def run_millpond(*arguments, cwd=None, env=None):
-    """Run the command in a process of its own, as a user would."""
+def run_millpond(*arguments, cwd=None, env=None, own_spark=False):
+    """Run the command in a process of its own, as a user would.
+
+    With `own_spark`, it starts a JVM even where the tests use Spark Connect.
+    """
     command = [*MILLPOND, *map(str, arguments)]
     environment = {**os.environ, **(env or {})}
+    if own_spark:
+        for name in ("SPARK_REMOTE", "SPARK_CONNECT_MODE_ENABLED"):
+            environment.pop(name, None)
     return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
