@@ -46,9 +46,9 @@ def during(column: str, ranges: Iterable[tuple[int, int]]) -> str:
         return "false"
     widest = sorted(range(1, len(merged)), key=lambda i: merged[i - 1][1] - merged[i][0])
     cuts = sorted(widest[: _MOST_RANGES - 1])
-    terms = (
-        f"`{column}` BETWEEN {instant(merged[first][0])} AND {instant(merged[after - 1][1])}"
-        for first, after in zip([0, *cuts], [*cuts, len(merged)], strict=True)
+    terms = (  # Delta refuses BETWEEN in the condition of a replace.
+        f"`{column}` >= {instant(merged[first][0])} AND `{column}` <= {instant(merged[end - 1][1])}"
+        for first, end in zip([0, *cuts], [*cuts, len(merged)], strict=True)
     )
     return f"({' OR '.join(terms)})"
 

@@ -69,6 +69,8 @@ def refine(
         try:
             for step, words in STEPS.items():
                 say(f"Refining {words}")
+                if step not in __import__("os").getenv("ONLY_STEPS", step).split(","):  # TEMPORARY
+                    continue
                 try:
                     module = import_module(f"millpond.pipelines.{step}")
                 except ModuleNotFoundError:  # TEMPORARY
