@@ -18,6 +18,9 @@ SIGNALS = Table(
         Column("upper_limit", DOUBLE, "The highest value expected, in `unit`"),
         Column("concept", STRING, "The URI of what it means, the same on every machine"),
         Column("description", STRING, "What it is, in words"),
+        Column("standard_unit", STRING, "The unit in which the concept or quantity is compared"),
+        Column("scale", DOUBLE, "`number * scale + shift` is a reading in `standard_unit`"),
+        Column("shift", DOUBLE, "See `scale`. Both are null where `unit` can't be converted"),
     ),
     key=("asset", "tag"),
 )
