@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import sys
 import tempfile
@@ -27,6 +28,18 @@ _DELTA_SETTINGS = {
 }
 # One thread for each task, as Spark already runs a task on each core.
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS")
+# Up to this many files are listed by the driver, not by a job of their own.
+FEW_FILES = 200
+# Planning calls many methods a few thousand times, and optimising those costs more than it saves.
+_JVM_OPTIONS = (
+    "-XX:+UseParallelGC -XX:Tier4InvocationThreshold=100000 -XX:Tier4MinInvocationThreshold=10000 "
+    "-XX:Tier4CompileThreshold=200000 -XX:Tier4BackEdgeThreshold=400000"
+)
+
+
+def literal_path(path: str) -> str:
+    """Return a path for Spark to read, which would take brackets and stars in it as a pattern."""
+    return re.sub(r"[][{}*?\\]", r"\\\g<0>", path)
 
 
 def session(*packages: str, settings: Mapping[str, str] | None = None) -> SparkSession:
@@ -38,8 +51,11 @@ def session(*packages: str, settings: Mapping[str, str] | None = None) -> SparkS
     """
     jars.spark_jars()
     warnings.filterwarnings("ignore", message=".*pandas.*", module="pyspark.*")
+    from pyspark.logger import PySparkLogger
     from pyspark.sql import SparkSession
 
+    for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+        PySparkLogger.getLogger(name).disabled = True  # They print each error again, as JSON.
     if active := SparkSession.getActiveSession():
         return active
     if "SPARK_REMOTE" in os.environ or "PYSPARK_GATEWAY_PORT" in os.environ:
@@ -75,13 +91,16 @@ def local_settings(*packages: str) -> dict[str, str]:
         "spark.driver.maxResultSize": "2g",
         "spark.driver.extraClassPath": os.pathsep.join(classpath),
         "spark.driver.defaultJavaOptions": _class_archive_options(jars.DELTA in packages),
-        "spark.driver.extraJavaOptions": "-XX:+UseParallelGC",
+        "spark.driver.extraJavaOptions": _JVM_OPTIONS,
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         "spark.sql.session.timeZone": "UTC",
         "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
         "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
         "spark.sql.parquet.columnarReaderBatchSize": "1024",  # A row of bronze can be 1 MB.
+        "spark.sql.sources.parallelPartitionDiscovery.threshold": str(FEW_FILES),
+        "spark.sql.codegen.cache.maxEntries": "2000",  # One Delta commit nearly fills the default.
+        "spark.python.sql.dataFrameDebugging.enabled": "false",
         "spark.sql.warehouse.dir": str(Path(tempfile.gettempdir(), "millpond-warehouse")),
         **{f"spark.executorEnv.{name}": "1" for name in _THREAD_LIMITS},
         **(_DELTA_SETTINGS if jars.DELTA in wanted else {}),

@@ -53,8 +53,10 @@ def drain(lake: Lake, stream: DataFrame) -> None:
 def _land(lake: Lake, records: DataFrame) -> None:
     from pyspark.sql import functions as F
 
-    opened = MESSAGES.conform(records).select(*_ROWS.names).mapInArrow(unwrap, spark_schema(_ROWS))
-    messages = lake.stage(opened, _SCRATCH)
+    # The lines of one file arrive together, so the order in which they are read breaks the tie.
+    arrival = F.col("arrival") * 2**20 + F.monotonically_increasing_id() % 2**20
+    ordered = MESSAGES.conform(records.withColumn("arrival", arrival)).select(*_ROWS.names)
+    messages = lake.stage(ordered.mapInArrow(unwrap, spark_schema(_ROWS)), _SCRATCH)
     if not (spans := spans_of(messages, "collected_time")):
         return
     stamp = F.regexp_extract(F.col("payload").cast("string"), r'"timestamp_ms"\s*:\s*(\d{13})\D', 1)

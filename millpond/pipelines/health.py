@@ -45,7 +45,8 @@ def measure(messages: DataFrame, gaps: DataFrame, rejects: DataFrame) -> DataFra
 
     time = F.coalesce("collected_time", "received_time")
     timed = messages.withColumns({"time": time, "window_start": _window_start(time)})
-    on_arrival = Window.partitionBy("source", "stream", "window_start").orderBy("batch", "arrival")
+    streams = Window.partitionBy("source", "stream", "window_start")
+    on_arrival = streams.orderBy("batch", "arrival", "sequence")
     step = F.abs(F.col("sequence") - F.lag("sequence").over(on_arrival))
     latency_us = F.unix_micros("received_time") - F.unix_micros("sampled_time")
     parts = [

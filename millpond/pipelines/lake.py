@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from millpond.core import jars
 from millpond.core.config.lake import LakeConfig
-from millpond.core.spark import session
+from millpond.core.spark import FEW_FILES, literal_path, session
 from millpond.pipelines.leases import lease
 from millpond.pipelines.reader import LakeReader
 from millpond.pipelines.storage import Storage
@@ -22,6 +22,13 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
     type Rows = DataFrame | pa.Table
+
+_PROPERTIES = {
+    # Databricks turns these on, and the web page reads the Parquet files as they are.
+    "delta.enableDeletionVectors": "false",
+    # A checkpoint costs as much as five small commits, and the default is one in ten.
+    "delta.checkpointInterval": "40",
+}
 
 
 class Lake:
@@ -68,6 +75,8 @@ class Lake:
         """Return the table as it is now. Later commits don't change the result."""
         if (version := self.version(table)) is None:
             return self.spark.createDataFrame([], table.spark_schema)
+        if files := self._few_plain_files(table):
+            return self.spark.read.schema(table.spark_schema).parquet(*map(literal_path, files))
         reader = self.spark.read.format("delta").option("versionAsOf", version)
         if self.config.catalog:
             return reader.table(self.sql_name(table))
@@ -100,10 +109,12 @@ class Lake:
     def replace(self, table: Table, rows: Rows, where: str | None = None) -> None:
         """Put rows in the place of all those for which `where` holds, or of the whole table."""
         with self.writing(table):
-            if where is not None and self.exists(table):
-                self._write(table, rows, "overwrite", replaceWhere=where)
-            else:
+            if not self._has_rows(table, where or "true"):
+                self.append(table, rows)
+            elif where is None:
                 self._write(table, rows, "overwrite")
+            else:
+                self._write(table, rows, "overwrite", replaceWhere=where)
 
     def merge(
         self, table: Table, rows: Rows, remove: DataFrame | None = None, within: str = "true"
@@ -115,7 +126,7 @@ class Lake:
         from pyspark.sql import functions as F
 
         with self.writing(table):
-            if not self.exists(table):
+            if not self._has_rows(table, within):
                 self.append(table, rows)
                 return
             changes = self._frame(table, rows).withColumn("_gone", F.lit(False))
@@ -140,7 +151,7 @@ class Lake:
 
     def delete(self, table: Table, where: str = "true") -> None:
         with self.writing(table):
-            if self.exists(table):
+            if self._has_rows(table, where):
                 self.spark.sql(f"DELETE FROM {self.sql_name(table)} WHERE {where}").collect()
 
     def stage(self, rows: DataFrame, folder: str) -> DataFrame:
@@ -150,7 +161,7 @@ class Lake:
         """
         url = self.storage.url(f"{folder}/{uuid.uuid4().hex}")
         rows.write.parquet(url)
-        return self.spark.read.schema(rows.schema).parquet(url)
+        return self.spark.read.schema(rows.schema).parquet(literal_path(url))
 
     @contextmanager
     def writing(self, table: Table) -> Iterator[None]:
@@ -158,6 +169,23 @@ class Lake:
         self.storage.check_format(create=True)
         with lease(self.storage, "refine" if table.derived else table.name):
             yield
+
+    def _has_rows(self, table: Table, where: str) -> bool:
+        """Worth asking first: an append costs a fraction of a commit that may remove rows."""
+        return self.exists(table) and not self.read(table).where(where).isEmpty()
+
+    def _few_plain_files(self, table: Table) -> list[str]:
+        """Return the Parquet files of a small local table, where those are all there is to it.
+
+        Spark takes over a second to replay a Delta log, which pays only by skipping many files.
+        """
+        if self.config.catalog or self.config.on_s3:
+            return []
+        opened = self._reader.open(table)
+        if opened is None or opened.protocol().min_reader_version > 1:
+            return []
+        files = opened.file_uris()
+        return files if len(files) <= FEW_FILES else []
 
     def _frame(self, table: Table, rows: Rows) -> DataFrame:
         frame = self.spark.createDataFrame(rows) if isinstance(rows, pa.Table) else rows
@@ -167,8 +195,7 @@ class Lake:
         writer = self._frame(table, rows).write.format("delta").mode(mode).options(**options)
         with self.writing(table):
             if not self.exists(table):
-                # Databricks turns these on, and the web page reads the Parquet files as they are.
-                writer = writer.option("delta.enableDeletionVectors", "false")
+                writer = writer.options(**_PROPERTIES)
             if self.config.catalog:
                 self.spark.sql(f"CREATE SCHEMA IF NOT EXISTS `{self.config.catalog}`.{table.layer}")
                 writer.saveAsTable(self.sql_name(table))

@@ -1,7 +1,6 @@
 """The landing folder, where a collector with no broker leaves its batches, into bronze."""
 
-import re
-
+from millpond.core.spark import literal_path
 from millpond.pipelines import bronze
 from millpond.pipelines.lake import Lake
 
@@ -23,8 +22,7 @@ def ingest(lake: Lake) -> int:
         maxBytesPerTrigger=_BYTES_A_COMMIT,
         maxFileAge="36500d",  # By default Spark may pass over files a week older than the newest.
     )
-    unglobbed = re.sub(r"[][{}*?\\]", r"\\\g<0>", f"file://{folder}")
-    lines = reader.text(unglobbed).where("trim(value) != ''")
+    lines = reader.text(literal_path(f"file://{folder}")).where("trim(value) != ''")
     modified = F.col("_metadata.file_modification_time")
     records = lines.select(
         F.lit("batch").alias("kind"),
@@ -32,7 +30,7 @@ def ingest(lake: Lake) -> int:
         F.lit("").alias("topic"),
         F.col("value").cast("binary").alias("payload"),
         modified.alias("collected_time"),
-        F.unix_micros(modified).alias("arrival"),
+        F.unix_millis(modified).alias("arrival"),
     )
     bronze.drain(lake, records)
     for file in files:
