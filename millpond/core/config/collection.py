@@ -38,7 +38,7 @@ def _existing(path: Path) -> Path:
     return path
 
 
-def _with_port(url: str, ports: dict[str, int]) -> str:
+def with_port(url: str, ports: dict[str, int]) -> str:
     """Check a server's address, and add its scheme's usual port if it has none."""
     try:
         parts = urlsplit(url)
@@ -84,7 +84,7 @@ class KafkaConfig(Login):
     """`[kafka]`. A username means SASL. Certificates and keys are PEM files."""
 
     servers: str
-    topic: str = Field("millpond.batches", pattern=r"^[A-Za-z0-9._-]{1,249}$")
+    topic: str = Field(default="millpond.batches", pattern=r"^[A-Za-z0-9._-]{1,249}$")
     topics: tuple[Name, ...] = ("ia.*", "umh.v1.*")
     tls: bool | None = None
     ca_file: File | None = None
@@ -119,7 +119,7 @@ class KafkaConfig(Login):
 
     @property
     def topic_pattern(self) -> str:
-        """A regular expression, for Python or Java, of `topic` and `topics`, where * is any text."""
+        """`topic` and `topics`, where * is any text, as a regular expression for Python or Java."""
         globs = (self.topic, *self.topics)
         return "|".join(".*".join(map(re.escape, glob.split("*"))) for glob in globs)
 
@@ -129,10 +129,14 @@ class Group(Section):
 
     nodes: dict[Name, NodeId] = Field(default_factory=dict)
     browse: tuple[Name, ...] = ()
-    sampling_ms: float | None = Field(None, ge=0, le=86_400_000)
-    queue: int | None = Field(None, ge=1, le=1_000_000)
-    deadband: float | None = Field(None, ge=0, allow_inf_nan=False)
+    sampling_ms: float | None = Field(default=None, ge=0, le=86_400_000)
+    queue: int | None = Field(default=None, ge=1, le=1_000_000)
+    deadband: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     trigger: Literal["timestamp", "value"] = "timestamp"
+
+    @property
+    def takes_every_change(self) -> bool:
+        return self.sampling_ms is None and not self.deadband
 
 
 class OpcUaConfig(Group, Login):
@@ -141,13 +145,13 @@ class OpcUaConfig(Group, Login):
     asset: Asset
     url: str
     security: Literal["encrypt", "sign", "none"] = "encrypt"
-    publishing_ms: float = Field(500, ge=10, le=60_000)
+    publishing_ms: float = Field(default=500, ge=10, le=60_000)
     groups: dict[Name, Group] = Field(default_factory=dict)
 
     @field_validator("url")
     @classmethod
     def _url(cls, url: str) -> str:
-        return _with_port(url, {"opc.tcp": 4840})
+        return with_port(url, {"opc.tcp": 4840})
 
     @model_validator(mode="after")
     def _names_its_nodes(self) -> Self:
@@ -186,7 +190,7 @@ class MqttConfig(Login):
     @field_validator("url")
     @classmethod
     def _url(cls, url: str) -> str:
-        return _with_port(url, {"mqtt": 1883, "mqtts": 8883})
+        return with_port(url, {"mqtt": 1883, "mqtts": 8883})
 
     @model_validator(mode="after")
     def _certificates_need_tls(self) -> Self:
@@ -208,8 +212,8 @@ class CollectorConfig(Section):
     """`[collector]`. Its folder holds the spool and the OPC UA certificates."""
 
     path: ConfigPath = Path("collector")
-    spool_mb: float = Field(2048, gt=0, allow_inf_nan=False)
-    metrics_port: int = Field(9464, ge=0, le=65535)
+    spool_mb: float = Field(default=2048, gt=0, allow_inf_nan=False)
+    metrics_port: int = Field(default=9464, ge=0, le=65535)
 
 
 class CollectionSections(Section):

@@ -1,0 +1,1 @@
+"""OPC UA: asyncua carries the requests; publishing, decoding and recovery are done here."""
