@@ -19,6 +19,7 @@ COMMANDS = {
     "refine": "Turn bronze into silver and gold.",
     "sql": "Query the lake with Spark SQL.",
     "trace": "Show what went into a part, or what it went into.",
+    "signals": "List the signal catalogue, or take one concept's readings in one unit.",
     "status": "Show throughput, latency, order, gaps and rejects by source.",
     "serve": "Serve the web page and the REST API.",
     "export": "Keep tables current in a SQL database, or write them to files.",

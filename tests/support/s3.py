@@ -29,7 +29,8 @@ def s3_server():
             ).create_bucket(Bucket="plant")
             yield (
                 '[lake]\npath = "s3a://plant/{prefix}"\nlanding = "landing"\n'
-                f'[lake.s3]\nendpoint = "{endpoint}"\naccess_key = "test"\nsecret_key = "{SECRET}"\n'
+                f'[lake.s3]\nendpoint = "{endpoint}"\naccess_key = "test"\n'
+                f'secret_key = "{SECRET}"\n'
             )
         finally:
             server.terminate()
