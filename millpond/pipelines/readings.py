@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import reduce
 from itertools import batched
 from typing import TYPE_CHECKING, Any
 
@@ -37,13 +38,9 @@ def refine(load: Load) -> None:
         for (kind, topic), count in load.topics.items()
         if kind == "message" and parse_topic(topic).type is None
     )
-    match load.of_kind("samples", "malformed"), load.messages(*READING_TYPES):
-        case None, None:
-            pass
-        case (only, None) | (None, only):
-            _write_readings(load, only)
-        case batches, messages:
-            _write_readings(load, batches.unionByName(messages))
+    candidates = load.of_kind("samples", "malformed"), load.messages(*READING_TYPES)
+    if found := [messages for messages in candidates if messages is not None]:
+        _write_readings(load, reduce(lambda left, right: left.unionByName(right), found))
     if (gaps := load.of_kind("gap")) is not None:
         _write_gaps(load, gaps)
 
