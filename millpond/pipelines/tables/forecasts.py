@@ -47,3 +47,15 @@ FORECAST_ACCURACY = Table(
     cluster=("name", "version"),
     derived=False,
 )
+
+FORECAST_HISTORY = Table(
+    "gold.forecast_history",
+    "The recent actuals that the newest version of each forecast started from",
+    (
+        *(column for column in _FORECAST if column.name in ("name", "series", "period")),
+        Column("actual", DOUBLE, "What the period came to"),
+    ),
+    key=("name", "series", "period"),
+    cluster=("name",),
+    derived=False,
+)

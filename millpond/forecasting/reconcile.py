@@ -1,0 +1,150 @@
+"""Making forecasts add up, with no dense matrix, however many series there are.
+
+With A the sums of leaves and C = [I, −A], coherent forecasts satisfy C·y = 0. The least change
+to the base forecasts under an error covariance W is −W·Cᵀ·μ, where (C·W·Cᵀ)·μ = C·ŷ
+(Wickramasuriya, Athanasopoulos and Hyndman, 2019). W stays a diagonal plus a low-rank part, and
+μ, one unknown an aggregate, comes from conjugate gradients.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from millpond.forecasting.arrays import Flags, Floats
+
+METHODS = ("mint", "wls", "ols", "bottom-up", "top-down", "none")
+_TOLERANCE = 1e-11
+_MAX_ITERATIONS = 5_000
+_ROWS = 1 << 15  # Rows of the error matrix that are in double precision at once.
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """W = diag(diagonal) + F·Fᵀ, where F = scale[:, None] · errors."""
+
+    diagonal: Floats
+    errors: Floats
+    scale: Floats
+
+    def factor(self, rows: slice) -> Floats:
+        return np.asarray(self.scale[rows, None] * self.errors[rows])
+
+
+def reconcile(
+    method: str, sums: sparse.csr_array, base: Floats, spread: Floats, errors: Floats
+) -> Floats:
+    """Return the leaves' reconciled forecasts. Rows are the aggregates, then the leaves.
+
+    `errors` are one step ahead, NaN where there are none. A leaf of no `spread` is never moved.
+    """
+    leaves = base[sums.shape[0] :]
+    if method == "bottom-up":
+        return leaves.copy()
+    if method == "top-down":
+        sizes = np.abs(leaves)
+        return np.asarray(
+            leaves + sizes / sizes.sum(axis=0).clip(1e-300) * (base[0] - leaves.sum(0))
+        )
+    if method == "ols":
+        certain = ~spread.any(axis=1)
+        certain[: sums.shape[0]] = False
+        covariance = Covariance(1.0 - certain, errors[:, :0], np.zeros(len(base)))
+    else:
+        covariance = shrunk_covariance(errors, spread[:, 0] ** 2, method == "mint")
+    return project(sums, base, covariance)
+
+
+def shrunk_covariance(errors: Floats, assumed: Floats, correlated: bool) -> Covariance:
+    """Shrink the errors' correlations towards none, by Schäfer and Strimmer's intensity.
+
+    Its sums over all pairs of series come from the Gram matrix of periods. `errors` is centred in
+    place. A series with under four errors, or none but zeros, takes its `assumed` variance.
+    """
+    periods = errors.shape[1]
+    variance, scale = np.zeros((2, len(errors)))
+    gram, squares, fourths, count = np.zeros((periods, periods)), np.zeros(periods), 0.0, 0
+    for rows in _chunks(0, len(errors)):
+        part = errors[rows].astype(np.float64)
+        known = ~np.isnan(part)
+        seen = known.sum(axis=1, keepdims=True)
+        part[~known] = 0
+        part = (part - part.sum(axis=1, keepdims=True) / seen.clip(1)) * known * (seen > 3)
+        errors[rows] = part
+        energy = (part**2).sum(axis=1)
+        variance[rows] = np.where(energy > 0, energy / (seen[:, 0] - 1).clip(1), assumed[rows])
+        scale[rows] = np.sqrt(variance[rows] / np.where(energy > 0, energy, np.inf))
+        standard = part[energy > 0] * np.sqrt(periods / energy[energy > 0, None])
+        gram += standard.T @ standard
+        squares += (standard**2).sum(axis=0)
+        fourths, count = fourths + (standard**4).sum(), count + len(standard)
+    products = (gram**2).sum() - count * periods**2
+    if not correlated or products <= 0:
+        return Covariance(variance, errors[:, :0], scale)
+    noise = periods * ((squares**2).sum() - fourths) - products
+    intensity = np.clip(noise / (periods - 1) / products, 1e-4, 1)
+    diagonal = variance * np.where(scale > 0, intensity, 1)
+    return Covariance(diagonal, errors, scale * np.sqrt(1 - intensity))
+
+
+def project(sums: sparse.csr_array, base: Floats, covariance: Covariance) -> Floats:
+    """Return the leaves of the coherent forecasts that are nearest to `base`."""
+    count, across = sums.shape[0], sums.T.tocsr()
+    leaf_variance = covariance.diagonal[count:, None]
+    below = sums @ leaf_variance
+    # The floor keeps two certain aggregates from contradicting each other.
+    own = np.maximum(covariance.diagonal[:count, None], 1e-9 * below)
+    movable = below > 0
+    factor = covariance.factor(slice(count))
+    for rows in _chunks(count, len(base)):
+        part = across[rows.start - count : rows.stop - count]
+        touched, columns = np.unique(part.indices, return_inverse=True)
+        local = sparse.csr_array((part.data, columns, part.indptr), (part.shape[0], len(touched)))
+        factor[touched] -= local.T @ covariance.factor(rows)
+    factor *= movable
+    inverse = movable / np.where(movable, own + below, 1)
+    core = np.linalg.inv(np.eye(factor.shape[1]) + factor.T @ (inverse * factor))
+
+    def multiply(x: Floats) -> Floats:
+        return np.asarray(own * x + sums @ (leaf_variance * (across @ x)) + factor @ (factor.T @ x))
+
+    def precondition(x: Floats) -> Floats:
+        """Woodbury's inverse of the diagonal plus the low-rank part."""
+        return np.asarray(inverse * (x - factor @ (core @ (factor.T @ (inverse * x)))))
+
+    gaps = (base[:count] - sums @ base[count:]) * movable
+    multipliers = _conjugate_gradients(multiply, precondition, gaps)
+    leaves: Floats = base[count:] + leaf_variance * (across @ multipliers)
+    shared = factor.T @ multipliers
+    for rows in _chunks(count, len(base)):
+        leaves[rows.start - count : rows.stop - count] -= covariance.factor(rows) @ shared
+    return leaves
+
+
+def _chunks(first: int, stop: int) -> list[slice]:
+    return [slice(start, min(start + _ROWS, stop)) for start in range(first, stop, _ROWS)]
+
+
+def _conjugate_gradients(
+    multiply: Callable[[Floats], Floats], precondition: Callable[[Floats], Floats], target: Floats
+) -> Floats:
+    """Solve for each column of `target` at once."""
+    solution, residual = np.zeros_like(target), target.copy()
+    direction = precondition(residual)
+    size = np.einsum("nh,nh->h", residual, direction)
+    enough = size * _TOLERANCE**2
+    for _ in range(_MAX_ITERATIONS):
+        open_columns: Flags = size > enough
+        if not open_columns.any():
+            return solution
+        image = multiply(direction)
+        curvature = np.einsum("nh,nh->h", direction, image)
+        step = np.divide(size, curvature, out=np.zeros_like(size), where=open_columns)
+        solution += step * direction
+        residual -= step * image
+        steepest = precondition(residual)
+        before, size = size, np.einsum("nh,nh->h", residual, steepest)
+        direction *= np.divide(size, before, out=np.zeros_like(size), where=open_columns)
+        direction += steepest
+    raise ArithmeticError(f"Reconciliation did not converge in {_MAX_ITERATIONS} iterations.")
