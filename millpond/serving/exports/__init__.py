@@ -1,0 +1,1 @@
+"""Tables for BI tools: kept current in a SQL database, or written to files."""

@@ -1,0 +1,1 @@
+"""Finished runs and alerts, pushed to HTTP endpoints."""

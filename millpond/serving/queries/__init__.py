@@ -1,0 +1,1 @@
+"""The questions that the API and the pages ask. A listing is SQL, so each can page it."""

@@ -1,0 +1,64 @@
+"""Production cycles."""
+
+from datetime import datetime, timedelta
+
+from millpond.pipelines.reader import literal
+from millpond.pipelines.tables.cycles import CYCLE_MATRICES, CYCLES, FINGERPRINTS
+from millpond.serving.view import NotFoundError, Row, View, among, instant, under
+
+NEAR = timedelta(days=1)  # A cycle lies within this of the part that it made.
+
+
+def listing(
+    view: View, asset: str, start: datetime | None, end: datetime | None, order: str = "newest"
+) -> str:
+    """Return SQL for cycles, the newest or the most unusual first."""
+    first = "distance DESC NULLS LAST, " if order == "unusual" else ""
+    return f"""
+        FROM {view.table(CYCLES, start, end)} WHERE {under([asset]) if asset else "true"}
+        ORDER BY {first} start_time DESC, asset"""
+
+
+def machines(view: View) -> list[Row]:
+    """Return each machine that has cycles, with when its last one began."""
+    sql = f"SELECT asset, max(start_time) AS last_time FROM {view.table(CYCLES)} GROUP BY 1 ORDER BY 1"
+    return view.snapshot(CYCLES).keep(("machines", view.assets), lambda: view.rows(sql))
+
+
+def find(view: View, asset: str, start: datetime) -> Row:
+    """Return a cycle with its matrices."""
+    cycle, matrices = (
+        view.rows(f"FROM {view.table(table, start, start)} WHERE asset = {literal(asset)}")
+        for table in (CYCLES, CYCLE_MATRICES)
+    )
+    if not cycle:
+        raise NotFoundError(f"No cycle of '{asset}' began at {start.isoformat()}.")
+    return (matrices[0] if matrices else dict.fromkeys(CYCLE_MATRICES.names)) | cycle[0]
+
+
+def usual_curves(view: View, cycle: Row) -> dict[str, Row]:
+    """Return the fingerprint of a cycle's machine and die, by channel."""
+    rows = view.rows(f"""
+        FROM {view.table(FINGERPRINTS)}
+        WHERE asset = {literal(cycle["asset"])} AND die = {literal(cycle["die"] or "")}""")
+    return {row["channel"]: row for row in rows}
+
+
+def neighbours(view: View, cycle: Row) -> Row:
+    """Return when the cycles before and after this one began."""
+    start = cycle["start_time"]
+    return view.rows(f"""
+        SELECT max(start_time) FILTER (start_time < {instant(start)}) AS before,
+            min(start_time) FILTER (start_time > {instant(start)}) AS after
+        FROM {view.table(CYCLES, start - NEAR, start + NEAR)}
+        WHERE asset = {literal(cycle["asset"])}""")[0]
+
+
+def that_made(view: View, parts: list[Row]) -> list[Row]:
+    """Return the cycles that made these rows of silver.parts."""
+    times = [part["begin_time"] for part in parts]
+    return view.rows(f"""
+        FROM (
+            SELECT unnest(part_uids) AS uid, asset, start_time
+            FROM {view.table(CYCLES, min(times) - NEAR, max(times) + NEAR)})
+        WHERE {among("uid", (part["uid"] for part in parts))} ORDER BY start_time""")
