@@ -21,7 +21,7 @@ SHOT_SAMPLES, SHOT_STEP_SECONDS = 400, 0.004
 _SLOW_SPEED = 0.6  # m/s
 _HOUR_US = 3_600_000_000
 # What the servers publish: group, unit, range and description.
-_TAGS = {
+TAGS: dict[str, dict[str, tuple[str, str | None, float | None, float | None, str]]] = {
     MACHINE: {
         "cycle_counter": ("machine", None, None, None, "Cycles since commissioning"),
         "step": ("machine", None, 0, 5, "The step of the casting program"),
@@ -79,7 +79,7 @@ def shot_curve(
     filling, held = rng.normal(180, 4), rng.normal(820, 6)
     pressure = np.interp(time, corners, [8, 20, filling, filling, held])
     noise = rng.normal(size=(3, SHOT_SAMPLES)) * [[0.1], [0.015], [2.0]]
-    return np.stack([path, velocity, pressure]) + noise
+    return np.asarray(np.stack([path, velocity, pressure]) + noise)
 
 
 def run_cell(castings: Sequence[Casting], rng: np.random.Generator) -> list[Sample]:
@@ -122,7 +122,7 @@ def run_cell(castings: Sequence[Casting], rng: np.random.Generator) -> list[Samp
 def as_records(samples: Sequence[Sample]) -> list[bytes]:
     """Return samples in the collector's wire format: a batch for each server, group and hour."""
     records = []
-    for asset, tags in _TAGS.items():
+    for asset, tags in TAGS.items():
         name = asset.rpartition("/")[2]
         stream = wire.Stream(wire.describe(name, f"opc.tcp://{name}.example:4840", asset))
         described = [
@@ -132,7 +132,7 @@ def as_records(samples: Sequence[Sample]) -> list[bytes]:
         records += stream.tags(None, described)
 
         def batch_of(sample: Sample) -> tuple[int, str]:
-            return sample.time_us // _HOUR_US, _TAGS[sample.asset][sample.tag][0]
+            return sample.time_us // _HOUR_US, TAGS[sample.asset][sample.tag][0]
 
         own = sorted((sample for sample in samples if sample.asset == asset), key=batch_of)
         for (_, group), grouped in groupby(own, batch_of):
@@ -140,7 +140,7 @@ def as_records(samples: Sequence[Sample]) -> list[bytes]:
             names = sorted({sample.tag for sample in batch})
             collected = max(sample.time_us for sample in batch) + 40_000
             values = [sample.value for sample in batch]
-            columns = {
+            columns: dict[str, Sequence[object]] = {
                 "tag": [names.index(sample.tag) for sample in batch],
                 "source_time": [sample.time_us - collected for sample in batch],
                 "number": [v if isinstance(v, int | float) else None for v in values],

@@ -42,11 +42,11 @@ class Plant:
     stumbled: set[str] = field(default_factory=set)  # Housings.
     recall: set[str] = field(default_factory=set)  # Pumps with a seal of the bad lot.
 
-    def records(self) -> list[bytes]:
-        """Return all that was sent, as the collector would deliver it."""
+    def message_records(self) -> list[bytes]:
+        """Return the stations' messages as the collector would deliver it."""
         broker = wire.Stream(wire.describe("stations", "mqtt://broker.example:1883"))
         in_order = sorted(self.messages, key=lambda message: message[2])
-        return cell.as_records(self.samples) + broker.messages(in_order)
+        return broker.messages(in_order)
 
     def visit(
         self,

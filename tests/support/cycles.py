@@ -30,7 +30,7 @@ def us(seconds):
 
 def reading(signal, seconds, value):
     column = {str: "text", list: "array"}.get(type(value), "number")
-    return {"kind": "reading", "signal": signal, "time_us": us(seconds), column: value}
+    return {"signal": signal, "time_us": us(seconds), column: value}
 
 
 def series(signal, *pairs):
@@ -76,7 +76,7 @@ class MemoryLake:
                     signal, block.start_us, block.end_us + self.rule.longest_us - 1
                 )
             ]
-            table = pa.Table.from_pylist([{"kind": "reading", **e} for e in events], EVENTS)
+            table = pa.Table.from_pylist(events, EVENTS)
             cycles = cut(self.rule, block.start_us, block.end_us, table)
             for start, cycle in zip(cycles["start_time"], cycles.to_pylist(), strict=True):
                 assert start.value not in self.cycles

@@ -61,7 +61,7 @@ class Clocked(Section):
     """`offset_seconds` is added to another clock's times to get the machine's."""
 
     # A day covers a clock that was set in the wrong zone.
-    offset_seconds: float = Field(0, ge=-86_400, le=86_400)
+    offset_seconds: float = Field(default=0, ge=-86_400, le=86_400)
 
     @property
     def offset_us(self) -> int:

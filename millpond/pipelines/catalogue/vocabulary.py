@@ -37,7 +37,7 @@ class Concept(NamedTuple):
         return f"{SCHEME}:{self.name}"
 
 
-_BY_SUBSYSTEM = {
+_BY_SUBSYSTEM: dict[str, list[tuple[str, str | None, str]]] = {
     "machine": [
         ("cycle_counter", None, "The machine's running number of the cycle"),
         ("cycle_time", "time", "Time from the start of one cycle to the start of the next"),

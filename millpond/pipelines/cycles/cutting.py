@@ -18,8 +18,8 @@ from millpond.pipelines.cycles.shot import Shot, clean_shot, shot_features
 from millpond.pipelines.tables.cycles import CYCLE_MATRICES, CYCLES
 from millpond.pipelines.tables.schema import DOUBLE, LONG, STRING
 
-# What a block is cut from, on the machine's clock. `kind` is `reading`; `part`, with its label in
-# `signal` and its uid in `text`; or `gap`. Parts and gaps last until `end_us`.
+# What a block is cut from, on the machine's clock. `kind` is null for a reading; `part`, with its
+# label in `signal` and its uid in `text`; or `gap`. Parts and gaps last until `end_us`.
 EVENTS = pa.schema(
     [
         ("kind", STRING),
@@ -54,12 +54,13 @@ class _Cycle:
 
 def cut(rule: CycleConfig, start_us: int, end_us: int, events: pa.Table) -> pa.Table:
     """Return the cycles that begin from `start_us` to before `end_us`, as rows of CUT."""
-    signals = Signals(events.filter(pc.field("kind") == "reading"))
+    signals = Signals(events)
     cycles = [cycle for cycle in _bound(rule, signals) if start_us <= cycle.start_us < end_us]
     if not cycles:
         return CUT.empty_table()
     _find_phases(rule, signals, cycles)
-    _mark_gaps(events.filter(pc.field("kind") == "gap"), cycles)
+    others = events.filter(events["kind"].is_valid())
+    _mark_gaps(others.filter(pc.equal(others["kind"], "gap")), cycles)
     if rule.shot:
         for cycle in cycles:
             cycle.shot = _find_shot(rule.shot, signals, cycle)
@@ -73,7 +74,8 @@ def cut(rule: CycleConfig, start_us: int, end_us: int, events: pa.Table) -> pa.T
         for cycle in cycles
     ]
     extras = [shot_features(cycle.shot) if cycle.shot else {} for cycle in cycles]
-    labels, uids = _find_parts(rule, signals, events.filter(pc.field("kind") == "part"), cycles)
+    parts = others.filter(pc.equal(others["kind"], "part"))
+    labels, uids = _find_parts(rule, signals, parts, cycles)
     columns = {
         "asset": [rule.asset] * len(cycles),
         "start_time": starts,
@@ -136,7 +138,7 @@ def _find_phases(rule: CycleConfig, signals: Signals, cycles: list[_Cycle]) -> N
     for name, condition in rule.phases.items():
         rises, falls = signals[condition.tag].stretches(condition)
         firsts, afters = np.searchsorted(falls, starts, "right"), np.searchsorted(rises, limits)
-        for cycle, first, after in zip(cycles, firsts.tolist(), afters.tolist(), strict=True):
+        for cycle, first, after in zip(cycles, firsts, afters, strict=True):
             stretches = (
                 (max(rise, cycle.start_us), min(fall, cycle.limit_us))
                 for rise, fall in zip(
@@ -187,7 +189,9 @@ def _find_shot(config: ShotConfig, signals: Signals, cycle: _Cycle) -> Shot | No
     if len(arrays) < len(channels) or len({len(array) for array in arrays}) > 1:
         return None
     if config.step_seconds:
-        return clean_shot(np.arange(len(arrays[0])) * config.step_seconds, *arrays)
+        return clean_shot(
+            np.arange(len(arrays[0]), dtype=np.float64) * config.step_seconds, *arrays
+        )
     return clean_shot(arrays[0] * _SECONDS[str(config.time_unit)], *arrays[1:])
 
 

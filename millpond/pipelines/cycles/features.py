@@ -62,7 +62,7 @@ def measure(
 
 def grid_times(starts: Times, ends: Times, points: int) -> Times:
     """Return the times of each cycle's grid, from its start to one step before its end."""
-    return starts[:, None] + (ends - starts)[:, None] * np.arange(points) // points
+    return np.asarray(starts[:, None] + (ends - starts)[:, None] * np.arange(points) // points)
 
 
 def as_maps(names: Sequence[str], values: Floats) -> pa.Array:

@@ -49,7 +49,9 @@ def cut_blocks(
         for span in stale
         for signal in machines[span.asset].signals
     ]
-    events = _readings(lake, machines, _disjoint(windows)).withColumn("kind", F.lit("reading"))
+    events = _readings(lake, machines, _disjoint(windows)).withColumn(
+        "kind", F.lit(None).cast("string")
+    )
     if lake.exists(PARTS):
         events = events.unionByName(_parts(lake, rules, stale), allowMissingColumns=True)
     together = _held(lake, blocks).unionByName(
@@ -154,18 +156,18 @@ def _place(
             (block.start_us - reach) // HOUR_US, (block.end_us + reach) // HOUR_US + 1
         )
     ]
-    time, reach = F.col("time_us"), F.col("reach")
-    back = F.when(F.col("kind") == "part", reach).otherwise(0)
+    time, longest = F.col("time_us"), F.col("reach")
+    back = F.when(F.col("kind") == "part", longest).otherwise(0)
     return (
         events.withColumn("hour", F.floor(time / HOUR_US))
         .join(_small(lake, reaches), ["machine", "hour"], "inner")
-        .where((time >= F.col("block_start") - back) & (time < F.col("block_end") + reach))
+        .where((time >= F.col("block_start") - back) & (time < F.col("block_end") + longest))
     )
 
 
 def _held(lake: Lake, blocks: Sequence[Block]) -> DataFrame:
     rows = [
-        {**_key(block), "kind": "reading", "signal": name, **hour._asdict()}
+        {**_key(block), "signal": name, **hour._asdict()}
         for block in blocks
         for name, hour in block.held.items()
     ]

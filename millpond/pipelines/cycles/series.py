@@ -19,27 +19,20 @@ NEVER = np.iinfo(np.int64).max
 
 @dataclass(frozen=True)
 class Series:
-    """`rows` has the columns time_us, number, text and array."""
+    """`numbers` has NaN for all that isn't a finite number. Text and arrays stay in `events`."""
 
-    rows: pa.Table
-
-    @cached_property
-    def times(self) -> Times:
-        return np.asarray(self.rows["time_us"])
-
-    @cached_property
-    def numbers(self) -> Floats:
-        """The values, with NaN for all that aren't finite numbers."""
-        numbers = np.asarray(self.rows["number"], dtype=np.float64)
-        return np.where(np.isfinite(numbers), numbers, np.nan)
+    times: Times
+    numbers: Floats
+    events: pa.Table
+    rows: NDArray[np.intp]
 
     @cached_property
     def labels(self) -> pa.ChunkedArray:
         """The values as text, which is exact where a double is not."""
-        numbers = self.rows["number"]
+        numbers, text = (self.events[name].take(self.rows) for name in ("number", "text"))
         whole = (self.numbers == np.floor(self.numbers)) & (np.abs(self.numbers) < 2**63)
         digits = pa.array(np.where(whole, self.numbers, 0).astype(np.int64)).cast(pa.string())
-        return pc.coalesce(self.rows["text"], pc.if_else(whole, digits, numbers.cast(pa.string())))
+        return pc.coalesce(text, pc.if_else(whole, digits, numbers.cast(pa.string())))
 
     def at(self, times: Times) -> Floats:
         """Return the number that held at each time."""
@@ -56,7 +49,7 @@ class Series:
         """Return the last array sent in a span: a controller may clear the old one first."""
         first, after = np.searchsorted(self.times, [start_us, end_us])
         for index in range(after - 1, first - 1, -1):
-            sent = self.rows["array"][index].values
+            sent = self.events["array"][self.rows[index]].values
             if sent is not None and np.any(array := np.asarray(sent, dtype=np.float64)):
                 return array
         return None
@@ -103,15 +96,24 @@ class Series:
 class Signals(dict[str, Series]):
     """A machine's series by name. One that has no readings is empty."""
 
-    def __init__(self, rows: pa.Table) -> None:
-        names = rows["signal"].combine_chunks().dictionary_encode()
-        codes = np.asarray(names.indices)
-        order = np.lexsort((np.asarray(rows["reading_id"]), np.asarray(rows["time_us"]), codes))
-        ordered = rows.select(["time_us", "number", "text", "array"]).take(order).combine_chunks()
-        bounds = np.searchsorted(codes[order], np.arange(len(names.dictionary) + 1))
-        found = zip(names.dictionary.to_pylist(), bounds, np.diff(bounds), strict=False)
-        super().__init__({name: Series(ordered.slice(at, count)) for name, at, count in found})
-        self._empty = Series(ordered.slice(0, 0))
+    def __init__(self, events: pa.Table) -> None:
+        times, ids = np.asarray(events["time_us"]), np.asarray(events["reading_id"].fill_null(0))
+        numbers = np.asarray(events["number"], dtype=np.float64)
+        names = events["signal"].dictionary_encode().combine_chunks()
+        count = len(names.dictionary)
+        # Parts and gaps sort last. NumPy sorts narrow integers by radix, in linear time.
+        codes = np.asarray(names.indices.fill_null(count)).astype(np.min_scalar_type(count))
+        codes[np.asarray(events["kind"].is_valid())] = count
+        order = np.argsort(codes, kind="stable")
+        by_signal = np.split(order, np.cumsum(np.bincount(codes, minlength=count + 1))[:count])
+        for name, rows in zip(names.dictionary.to_pylist(), by_signal, strict=False):
+            if not np.all(np.diff(own_times := times[rows]) > 0):
+                rows = rows[np.lexsort((ids[rows], own_times))]
+                own_times = times[rows]
+            if len(values := numbers[rows]):
+                values[np.isinf(values)] = np.nan
+                self[name] = Series(own_times, values, events, rows)
+        self._empty = Series(times[:0], numbers[:0], events, order[:0])
 
     def __missing__(self, name: str) -> Series:
         return self._empty

@@ -40,7 +40,7 @@ def clean_shot(time: Floats, *channels: Floats) -> Shot | None:
 
 def shot_features(shot: Shot) -> dict[str, float]:
     """Return a shot's features. One that the curve doesn't show is left out."""
-    features = {
+    features: dict[str, float] = {
         "peak_pressure": shot.pressure.max(),
         "peak_velocity": shot.velocity.max(),
         "stroke": np.ptp(shot.path),
@@ -71,7 +71,7 @@ def _filling(shot: Shot) -> dict[str, float]:
     second_phase = slice(at_speed[0], at_speed[-1] + 1)
     resisting = shot.pressure if shot.counter_pressure is None else shot.counter_pressure
     mean = velocity[second_phase].mean()
-    features = {
+    features: dict[str, float] = {
         "second_phase_velocity_mean": mean,
         "second_phase_velocity_variation": velocity[second_phase].std() / mean,
         "counter_pressure": resisting[second_phase].mean(),
