@@ -81,15 +81,15 @@ class _Habits:
 
     @cached_property
     def decimal(self) -> str | None:
-        return self._agreed(numbers.decimal_shown, self.usual_decimal)
+        return self._agreed(numbers.decimal_shown)
 
     @cached_property
     def day_first(self) -> bool | None:
-        return self._agreed(times.day_first_shown, None)
+        return self._agreed(times.day_first_shown)
 
-    def _agreed[T](self, shown: Callable[[pa.Array], T | None], usual: T | None) -> T | None:
+    def _agreed[T](self, shown: Callable[[pa.Array], T | None]) -> T | None:
         found = {shown(texts.slice(0, 100_000)) for texts in self.columns} - {None}
-        return found.pop() if len(found) == 1 else usual
+        return found.pop() if len(found) == 1 else None
 
     def read_times(self, texts: pa.Array) -> cells.Parsed:
         clock = times.read_clock(texts, day_first=self.options.day_first)
@@ -107,11 +107,8 @@ class _Habits:
         parsed = numbers.try_numbers(texts)
         if numbers.AMBIGUOUS not in parsed.problems:
             return parsed
-        mark = self.decimal
-        # A quoted "1,234" between commas is no more likely a thousand than a fraction.
-        if mark == self.usual_decimal == "." and not self._agreed(numbers.decimal_shown, None):
-            mark = None if (arrays.to_bytes(texts)[1] == ord(",")).any() else mark
-        return numbers.try_numbers(texts, usual=mark)
+        usual = self.decimal or numbers.presumed_decimal(texts, self.usual_decimal)
+        return numbers.try_numbers(texts, usual=usual)
 
 
 def _may_be_grouped(texts: pa.Array, mark: str) -> bool:

@@ -51,7 +51,7 @@ def open_delimited(text: IO[str], name: str) -> TextTable:
         distinct_names(header.cells),
         header,
         grid.data_rows(grids, header.cells),
-        usual_decimal="." if separator == "," else None,
+        separator,
     )
 
 

@@ -47,7 +47,7 @@ class Grid:
 
 @dataclass(frozen=True)
 class TextTable:
-    """A table being read. `usual_decimal` is the mark that its format makes likely, if any.
+    """A table being read.
 
     `numeric` holds the columns where a spreadsheet stored true numbers, written with a point.
     """
@@ -55,8 +55,13 @@ class TextTable:
     names: list[str]
     header: layout.Header
     grids: Iterator[Grid]
-    usual_decimal: str | None = None
+    separator: str = ";"
     numeric: frozenset[int] = frozenset()
+
+    @property
+    def usual_decimal(self) -> str | None:
+        """The decimal mark that the file's format makes likely, if any."""
+        return "." if self.separator == "," else None
 
 
 def from_rows(rows: Sequence[Sequence[str]], lines: Sequence[int], width: int) -> Grid:

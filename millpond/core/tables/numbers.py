@@ -95,6 +95,14 @@ def decimal_shown(texts: pa.Array) -> str | None:
     return _most_shown(groups) if 2 * numeric > sum(len(shape.rows) for shape in groups) else None
 
 
+def presumed_decimal(texts: pa.Array, usual: str | None) -> str | None:
+    """Return the mark that a file's format makes usual, unless these cells have a comma.
+
+    Between commas `1.234` is a fraction, but a quoted `"1,234"` could be either.
+    """
+    return None if (arrays.to_bytes(texts)[1] == ord(",")).any() else usual
+
+
 def is_number(text: str) -> bool:
     """Tell whether one cell spells a number."""
     return _spelling(re.sub(r"\d", "9", text)) is not None

@@ -13,6 +13,10 @@ from millpond.core.tables.cells import Problems
 
 type Series = Callable[[], Integers]
 
+TWICE = (
+    "came twice, as the clocks went back, and the order of the rows does not tell which is meant."
+    " Add the offset, like +02:00"
+)
 _DAY = 86_400_000_000
 
 
@@ -27,7 +31,7 @@ def localize(
     problems = Problems()
     if timezone == "UTC":
         return wall, problems
-    early, late = _instants(wall, timezone, "earliest"), _instants(wall, timezone, "latest")
+    early, late = candidates(wall, timezone)
     if (early == late).all():
         return early, problems
     # Around a skipped hour the two choices are a microsecond apart.
@@ -41,17 +45,13 @@ def localize(
         for number in np.unique(numbers[twice & (passes == 0)]):
             rows = np.flatnonzero(numbers == number)
             passes[rows] = _passes(wall[rows], twice[rows], (late - early)[rows])
-    problems.add(
-        f"came twice in {timezone}, as the clocks went back, and the order of the rows does not"
-        " tell which is meant. Add the offset, like +02:00",
-        np.flatnonzero(twice & (passes == 0)),
-    )
+    problems.add(TWICE, np.flatnonzero(twice & (passes == 0)))
     return np.where(passes == 1, early, late), problems
 
 
-def comes_twice(wall: Integers, timezone: str) -> Mask:
-    """Mark the local times that fall in the repeated hour."""
-    return _instants(wall, timezone, "latest") - _instants(wall, timezone, "earliest") > 1
+def candidates(wall: Integers, timezone: str) -> tuple[Integers, Integers]:
+    """Return the earliest and the latest instant that each local time can mean."""
+    return _instants(wall, timezone, "earliest"), _instants(wall, timezone, "latest")
 
 
 def _instants(wall: Integers, timezone: str, choice: str) -> Integers:
