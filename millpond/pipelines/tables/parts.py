@@ -27,7 +27,8 @@ _PARENT_AID = Column("parent_aid", STRING, "The label of what went in")
 _PARENT_UID = Column("parent_uid", STRING, "The state that went in")
 _PARENT_PART_ID = Column("parent_part_id", STRING, "The parent's `part_id`")
 _LOT_OF = Column("lot_of", STRING, "For a parent from storage, its product, or empty; else null")
-_LAST_TIME = Column("last_time", TIME, "When this child last named this parent's label")
+_BEGIN_TIME = Column("begin_time", TIME, "When the state that it belongs to began")
+_LAST_TIME = Column("last_time", TIME, "No state that begins after this can become the parent")
 _MESSAGE_TIME = Column("time", TIME, "The message's time stamp")
 _ROW_ID = Column("row_id", LONG, "A hash that tells rows of one time apart")
 
@@ -44,6 +45,8 @@ PARTS = Table(
         Column("is_scrap", BOOLEAN, "Whether it was made as scrap, or scrapped later"),
         Column("made_as_scrap", BOOLEAN, "Whether its own `uniqueProduct` message said scrap"),
         _PART_ID,
+        Column("first_use", BOOLEAN, "Whether this is the label's first state at this asset"),
+        Column("next_time", TIME, "When the label's next state at this asset began"),
         _ORIGIN,
     ),
     key=("uid",),
@@ -61,6 +64,7 @@ PART_LINKS = Table(
         _PARENT_AID,
         Column("asset", STRING, "The child's asset"),
         _MESSAGE_TIME,
+        _BEGIN_TIME,
         _LAST_TIME,
         _PARENT_PART_ID,
         _LOT_OF,
@@ -82,6 +86,7 @@ PART_TAGS = Table(
         _TEXT,
         _AID,
         _ASSET,
+        _BEGIN_TIME,
         _ORIGIN,
         _ROW_ID,
     ),
@@ -99,6 +104,7 @@ PART_EVENTS = Table(
         _AID,
         _ASSET,
         _MESSAGE_TIME,
+        _BEGIN_TIME,
         _LAST_TIME,
         _PARENT_AID,
         _PARENT_UID,
@@ -119,6 +125,7 @@ PENDING = Table(
         _ASSET,
         _AID,
         Column("uid", STRING, "The state, where that is known"),
+        _BEGIN_TIME,
         _MESSAGE_TIME,
         Column("name", STRING, "A tag's name"),
         _NUMBER,
@@ -138,8 +145,10 @@ RESTARTS = Table(
         Column("uid", STRING, "The part that was emitted with nulls"),
         _AID,
         _ASSET,
+        _BEGIN_TIME,
         Column("time", TIME, "When the first step came again"),
         Column("missing", STRING, "The steps that never came, joined by `, `"),
+        _ORIGIN,
     ),
     key=("uid",),
     time="time",

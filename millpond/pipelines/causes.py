@@ -1,0 +1,196 @@
+"""Root cause analysis on the lake: from silver.visits to gold.causes."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from os.path import commonprefix
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from millpond.core.config import Config
+from millpond.core.errors import InputError
+from millpond.pipelines.conditions import instant, one_of, text
+from millpond.pipelines.lake import Lake
+from millpond.pipelines.tables.causes import CAUSE_PARTS, CAUSES
+from millpond.pipelines.tables.parts import VISITS
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+    from millpond.rca import Finding, Findings
+
+# A label with one of these values is the result of a test, and the value is its failure.
+_FAILURES = ("nok", "nio", "ng", "fail", "failed", "bad", "reject", "rejected")
+_FEWEST_FAILURES = 10  # A run of every test passes over one with fewer, as nothing could be shown.
+_AS_FOUND = (
+    *("rank", "verdict", "feature", "station", "rule", "parts"),
+    *("fail_rate_in", "fail_rate_out", "excess_failures", "p_value"),
+)
+
+
+def analyze_lake(
+    config: Config,
+    targets: str | Sequence[str] | None,
+    *,
+    fail: str | None = None,
+    start: datetime | None = None,
+    end: datetime | None = None,
+    spark: SparkSession | None = None,
+    **options: Any,
+) -> list[Findings]:
+    """Find why parts fail these tests, or every test for None, and keep the findings in the lake.
+
+    `start` and `end` bound the time of a part's first attempt. `options` are `rca.analyze_many`'s.
+    """
+    from millpond import rca
+
+    lake = Lake(config.lake, spark)
+    if not lake.exists(VISITS):
+        raise InputError(
+            "The lake has no parts yet. Send track-and-trace messages or add a "
+            "[[contextualisers]] rule, then run `millpond ingest` and `millpond refine`."
+        )
+    visits = lake.read(VISITS)
+    if targets is None:
+        by_failure = find_tests(visits, start, end)
+    else:
+        by_failure = {fail: [targets] if isinstance(targets, str) else list(targets)}
+    options = {"timezone": config.lake.timezone, "start": start, "end": end} | options
+    inputs = visits.drop("uid", "aid", "asset")
+    results = [
+        findings
+        for failure, names in by_failure.items()
+        for findings in rca.analyze_many(inputs, names, fail=failure, **options)
+    ]
+    store_findings(lake, results)
+    return results
+
+
+def find_tests(
+    visits: DataFrame, start: datetime | None = None, end: datetime | None = None
+) -> dict[str | None, list[str]]:
+    """Return the tests that have failed often enough, by the value that is their failure.
+
+    A test is a label with a value such as NOK or FAIL, or `is_scrap` at a station with no other.
+    """
+    from pyspark.sql import functions as F
+
+    for sign, bound in ((">=", start), ("<", end)):
+        if bound:
+            visits = visits.where(f"time {sign} {instant(round(bound.timestamp() * 1e6))}")
+    results = visits.select("station", F.explode("labels"))
+    failed = F.lower("value").isin(*_FAILURES) | F.expr("key = 'is_scrap' AND value = 'true'")
+    counts = results.where(failed).groupBy("station", "key", "value").count()
+    found = sorted(counts.where(F.col("count") >= _FEWEST_FAILURES).collect())
+    tested = {station for station, name, *_ in found if name != "is_scrap"}
+    tests: dict[str | None, list[str]] = defaultdict(list)
+    for station, name, value, _ in found:
+        if name != "is_scrap" or station not in tested:
+            tests[value].append(f"{station}.{name}")
+    return dict(tests)
+
+
+def store_findings(lake: Lake, results: Sequence[Findings]) -> None:
+    """Put these findings, their parts and their reports in the place of their targets' last."""
+    if not results:
+        return
+    now = datetime.now(UTC)
+    theirs = " OR ".join(f"target = {text(r.target)} AND fail = {text(_fail(r))}" for r in results)
+    visits = lake.read(VISITS)
+    machines: dict[str, list[str]] = defaultdict(list)
+    for station, asset in visits.select("station", "asset").distinct().collect():
+        machines[station].append(asset)
+
+    with lake.writing(CAUSES):
+        known = lake.read(CAUSES).where(theirs).select("finding_id", "first_found").toArrow()
+        first_found = dict(zip(*known.to_pydict().values(), strict=True))
+        causes, affected = {}, []
+        for findings in results:
+            test = {"target": findings.target, "fail": _fail(findings)}
+            report = f"reports/rca/{_file_name(findings)}.html"
+            lake.storage.write(report, findings.report().encode())
+            for finding in findings.ranked:
+                key = finding_id(findings, finding, taken=causes)
+                reported = now if finding.verdict != "lead" else None
+                causes[key] = {
+                    **test,
+                    **{name: getattr(finding, name) for name in _AS_FOUND},
+                    "finding_id": key,
+                    "twins": "; ".join(finding.twins),
+                    "asset": _shared_path(machines[findings.target.partition(".")[0]]),
+                    "cause_asset": _shared_path(_machines_of(finding, machines)),
+                    "first_found": first_found.get(key) or reported,
+                    "analysis_time": now,
+                    "report": report,
+                }
+                if finding.affected is not None:
+                    affected.append(_with(finding.affected, finding_id=key, **test))
+        lake.replace(CAUSE_PARTS, _at_their_tests(lake, visits, affected), theirs)
+        lake.replace(CAUSES, pa.Table.from_pylist([*causes.values()], CAUSES.arrow_schema), theirs)
+
+
+def finding_id(findings: Findings, finding: Finding, taken: Iterable[str] = ()) -> str:
+    """Return an id that outlasts a shift of a threshold, but not a change of lot or machine."""
+    identity = [*_test_of(findings), sorted(finding.feature.split(" & ")), sorted(finding.levels)]
+    key = _digest(identity)
+    while key in taken:  # Two rules on one measurement, such as its two tails.
+        key = _digest(key)
+    return key
+
+
+def _test_of(findings: Findings) -> list[str]:
+    return [findings.target, _fail(findings), findings.product or ""]
+
+
+def _fail(findings: Findings) -> str:
+    return "" if findings.fail is None else str(findings.fail)
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:12]
+
+
+def _file_name(findings: Findings) -> str:
+    readable = re.sub(r"[^\w-]+", "-", findings.target, flags=re.ASCII)[:80]
+    return f"{readable}-{_digest(_test_of(findings))}"
+
+
+def _machines_of(finding: Finding, machines: dict[str, list[str]]) -> list[str]:
+    stations = (name.partition(".")[0] for name in finding.feature.split(" & "))
+    return [asset for station in stations for asset in machines[station]]
+
+
+def _shared_path(assets: Sequence[str]) -> str | None:
+    """Return the longest path that all these assets lie under."""
+    return "/".join(commonprefix([asset.split("/") for asset in assets])) or None
+
+
+def _with(rows: pa.Table, **constants: str) -> pa.Table:
+    for name, value in constants.items():
+        rows = rows.append_column(name, pa.repeat(value, len(rows)))
+    return rows
+
+
+def _at_their_tests(
+    lake: Lake, visits: DataFrame, affected: list[pa.Table]
+) -> DataFrame | pa.Table:
+    """Give each affected part its label, and its state and machine at the test."""
+    from pyspark.sql import functions as F
+
+    if not affected:
+        return CAUSE_PARTS.arrow_schema.empty_table()
+    parts = pa.concat_tables(affected)
+    stations = (target.partition(".")[0] for target in parts["target"].unique().to_pylist())
+    at_tests = visits.where(one_of("station", stations))
+    tested = lake.spark.createDataFrame(parts).withColumn(
+        "station", F.substring_index("target", ".", 1)
+    )
+    states = at_tests.select("part_id", "station", "time", "uid", "aid", "asset")
+    joined = tested.join(states, ["part_id", "station", "time"], "left")
+    return joined.dropDuplicates(list(CAUSE_PARTS.key))

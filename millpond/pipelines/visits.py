@@ -1,0 +1,115 @@
+"""The step that makes silver.visits and gold.station_counts from parts, tags, links and cycles."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import date, timedelta
+from functools import partial, reduce
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from millpond.core.config.parts import is_storage
+from millpond.pipelines.conditions import HOUR_US, Span, covering, during, one_of, text
+from millpond.pipelines.load import Load, spans_of
+from millpond.pipelines.tables.cycles import CYCLES
+from millpond.pipelines.tables.parts import PART_LINKS, PART_TAGS, PARTS, STATION_COUNTS, VISITS
+from millpond.pipelines.tables.schema import spark_schema
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+_DAY_US = 24 * HOUR_US
+_RECORDS_A_PARTITION = 750_000
+
+
+def refine(load: Load) -> None:
+    spans = _touched(load)
+    if spans and load.lake.exists(PARTS):
+        _write_visits(load, spans)
+        _write_counts(load, spans)
+
+
+def _touched(load: Load) -> list[Span]:
+    """Return where visits may have changed: everywhere, if stations or days are defined anew."""
+    settings = [load.config.parts.stations, load.config.lake.timezone]
+    known, load.memory["visits"] = load.memory.get("visits", settings), settings
+    if known != settings and load.lake.exists(PARTS):
+        return spans_of(load.lake.read(PARTS), "begin_time")
+    tables = (PARTS, PART_TAGS, PART_LINKS, CYCLES)
+    return [span for table in tables for span in load.touched(table)]
+
+
+def _write_visits(load: Load, spans: Sequence[Span]) -> None:
+    from millpond.pipelines.parts.partitions import whole
+    from millpond.pipelines.visits_assembly import assemble
+
+    records = _records(load, spans)
+    partitions = records.count() // _RECORDS_A_PARTITION + 1
+    # A UID sorts by time, so each file holds one stretch of it.
+    records = records.repartitionByRange(partitions, "uid")
+    function = partial(whole, partial(assemble, settings=load.config.parts))
+    visits = records.mapInArrow(function, spark_schema(VISITS.arrow_schema))
+    load.lake.replace(VISITS, visits, covering(spans))
+    load.touch(VISITS, spans)
+
+
+def _records(load: Load, spans: Sequence[Span]) -> DataFrame:
+    """Return all that is known of the states in these spans, as `assemble` takes it."""
+    from pyspark.sql import functions as F
+
+    lake, began = load.lake, covering(spans, "begin_time")
+    states = lake.read(PARTS).where(began)
+    sources = [
+        states.selectExpr(
+            *("'state' AS kind", "uid", "product AS name", "begin_time AS time", "part_id AS text"),
+            *("CAST(is_scrap AS DOUBLE) AS number", "aid", "asset", "end_time"),
+        )
+    ]
+    if lake.exists(PART_TAGS):
+        tags = lake.read(PART_TAGS).where(began)
+        sources.append(tags.selectExpr("'tag' AS kind", "uid", "name", "time", "number", "text"))
+    if lake.exists(PART_LINKS):
+        links = lake.read(PART_LINKS).where(f"{began} AND child_aid IS DISTINCT FROM parent_aid")
+        columns = ("child_uid AS uid", "lot_of AS name", "parent_part_id AS text")
+        sources.append(links.selectExpr("'link' AS kind", *columns))
+    if lake.exists(CYCLES):
+        near = during("start_time", ((s.start_us - _DAY_US, s.end_us + _DAY_US) for s in spans))
+        cycles = lake.read(CYCLES).where(near).withColumn("uid", F.explode("part_uids"))
+        tied = cycles.join(states.select("uid"), "uid", "left_semi")
+        values = """inline(concat(
+            transform(coalesce(map_entries(features), array()),
+                feature -> struct(feature.key AS name, feature.value AS number, string(NULL) AS text)),
+            array(
+                struct('tool' AS name, double(NULL) AS number, nullif(die, '') AS text),
+                struct('cycle' AS name, double(NULL) AS number,
+                    IF(complete, 'complete', 'incomplete') AS text))))"""
+        sources.append(tied.selectExpr("'cycle' AS kind", "uid", "start_time AS time", values))
+    return reduce(lambda a, b: a.unionByName(b, allowMissingColumns=True), sources)
+
+
+def _write_counts(load: Load, spans: Sequence[Span]) -> None:
+    """Count each day that the spans lie in, and the days beside it in case of another zone."""
+    from pyspark.sql import functions as F
+
+    from millpond.pipelines.visits_assembly import station_of
+
+    if not (spans := [span for span in spans if not is_storage(span.asset)]):
+        return
+    first = min(span.start_us for span in spans) // _DAY_US - 1
+    last = max(span.end_us for span in spans) // _DAY_US + 1
+    assets = one_of("asset", (span.asset for span in spans))
+    times = during("begin_time", [((first - 1) * _DAY_US, (last + 2) * _DAY_US)])
+    zone = text(load.config.lake.timezone)
+    day = F.expr(f"unix_micros(from_utc_timestamp(begin_time, {zone})) DIV {_DAY_US}")
+    states = load.lake.read(PARTS).where(f"{assets} AND {times}").where(day.between(first, last))
+    counted = states.groupBy(day, "asset").agg(F.count_if("is_scrap"), F.count("*")).collect()
+    rows = [
+        {"day": day, "station": station_of(asset, None, load.config.parts), "asset": asset}
+        | {"good": total - scrap, "scrap": scrap, "total": total}
+        for day, asset, scrap, total in counted
+    ]
+    start, end = (date(1970, 1, 1) + timedelta(days) for days in (first, last))
+    counts = pa.Table.from_pylist(rows, STATION_COUNTS.arrow_schema)
+    days = f"day >= DATE '{start}' AND day <= DATE '{end}'"
+    load.lake.replace(STATION_COUNTS, counts, f"{assets} AND {days}")
