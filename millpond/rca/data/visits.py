@@ -1,0 +1,291 @@
+"""The visits shape, in which a row is a part at a station, and the long shape by way of it."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from millpond.core.errors import InputError, suggest
+from millpond.core.tables import arrays, cells, match_column
+from millpond.rca import extractors
+from millpond.rca.columns import Ints
+from millpond.rca.data import genealogy, journeys, long, maps, values
+from millpond.rca.data.source import Attempts, Cohort, Group, Reading, View, Visitor
+from millpond.rca.data.stations import Station
+
+NARROW = ("part_id", "station", "time", "end_time", "parents", "name")
+
+
+class Visits:
+    """Visits or measurements under their standard column names, with times in microseconds.
+
+    This class holds an Arrow table. On Spark, the methods that touch rows are replaced.
+    """
+
+    def __init__(self, table: Any, reading: Reading) -> None:
+        self.table, self.reading = table, reading
+        self.columns: list[str] = table.schema.names
+        self.is_long = "name" in self.columns
+
+    def stations(self) -> list[str]:
+        """Return the stations, by name."""
+        return self._stations
+
+    def later(self, target: Attempts) -> tuple[set[str], set[str]]:
+        """Return nothing, as the times of visits already leave out what follows a test."""
+        return set(), set()
+
+    def attempts(self, targets: Sequence[str]) -> list[Attempts]:
+        """Return the earliest visit of each part that has the test's result."""
+        tests = [self._find(target) for target in targets]
+        results = self.results(tests)
+        station, stations = values.encode(results["station"])
+        found = []
+        for number, (at, key, _) in enumerate(tests):
+            rows = np.flatnonzero(station == stations.to_pylist().index(at))
+            names = [each for each in ("part_id", "time", "product") if each in self.columns]
+            table = results.select(names).append_column("result", results[f"result_{number}"])
+            found.append(_first_attempts(f"{at}.{key}", at, values.take(table, rows)))
+        return found
+
+    def visit[T](self, cohort: Cohort, visitor: Visitor[T]) -> list[tuple[int, T]]:
+        """Call the visitor with each station's features, and with those of whole journeys."""
+        ids, members = self.members(cohort.keys)
+        stations, keys, journeyed = self.stations(), None, True
+        if cohort.wanted is not None:
+            stations = sorted({*cohort.wanted.values()} & {*stations})
+            named = [name.removeprefix(f"{at}.") for name, at in cohort.wanted.items()]
+            keys = sorted(values.recorded_names(named))
+            journeyed = bool(
+                self.reading.extractors or {journeys.WAITING, journeys.ROUTE} & {*keys}
+            )
+        share = 1 / len(self.stations())
+        work = partial(_at_station, self.reading, members, cohort.views, share, visitor)
+        found = [each for some in self.by_station(ids, stations, keys, work) for each in some]
+        if journeyed:
+            pieces = self.by_parts(cohort, _journeys, narrow=not self.reading.extractors)
+            for number, view in enumerate(cohort.views):
+                group = journeys.merge([each[number] for each in pieces], len(view.rows))
+                found.append((number, visitor(number, group)))
+        return found
+
+    def extracted(self, cohort: Cohort) -> Group:
+        """Return only the extractors' features, for the first view. The visits must be here."""
+        view = cohort.views[0]
+        return journeys.merge([_extracted(self, cohort.keys, view)], len(view.rows))
+
+    def members(self, keys: pa.Array) -> tuple[pa.Array, genealogy.Members]:
+        """Return the ids of these parts and of all that went into them, and how they belong."""
+        return self._links.members(keys) if self._links else (keys, genealogy.alone(len(keys)))
+
+    def finished_parts(self) -> pa.Array:
+        """Return the ids of the parts that went into no other, sorted."""
+        ids = self.distinct("part_id")
+        if self._links:
+            ids = values.take(ids, np.flatnonzero(values.places_in(ids, self._links.parents()) < 0))
+        return ids.sort()
+
+    def visits_of(self, ids: pa.Array, table: pa.Table | None = None) -> pa.Table:
+        """Return these parts' visits, with each one's place among the ids as `member`."""
+        table = self.table if table is None else table
+        member = values.places_in(table["part_id"], ids)
+        table = table.append_column("member", arrays.from_numpy(member))
+        table = (
+            table if member.min(initial=0) >= 0 else table.filter(arrays.from_numpy(member >= 0))
+        )
+        return long.as_visits(table) if self.is_long else table
+
+    # The methods from here to `widened` are the ones that touch all rows.
+
+    def distinct(self, column: str) -> pa.Array:
+        """Return a column's distinct values."""
+        return pc.unique(self.table[column])
+
+    def joinings(self) -> pa.Table:
+        """Return `part_id`, `time` and `parents` of the visits that have parents."""
+        some = arrays.to_numpy(pc.list_value_length(self.table["parents"])) > 0
+        return self.table.select(["part_id", "time", "parents"]).filter(arrays.from_numpy(some))
+
+    def names(self, station: str, *, quick: bool) -> dict[str, set[str]]:
+        """Return the names at a station, with the columns that each is in. `quick` may miss some."""
+        holders = ["name"] if self.is_long else ["labels", "numbers"]
+        rows = np.flatnonzero(self._at([station]))[: 100 if quick else None]
+        table = self.table.select(holders).slice(0, rows[-1] + 1)
+        found: dict[str, set[str]] = {}
+        for holder in holders:
+            chosen = arrays.whole(table[holder].filter(_mask(rows, len(table))))
+            for name in pc.unique(chosen if self.is_long else maps.entries(chosen)[1]).to_pylist():
+                found.setdefault(name, set()).add(holder)
+        return found
+
+    def results(self, tests: Sequence[tuple[str, str, set[str]]]) -> pa.Table:
+        """Return the rows at the tests' stations, with the result of test N as `result_N`."""
+        table = self.table.filter(arrays.from_numpy(self._at([test[0] for test in tests])))
+        for number, (_, key, holders) in enumerate(tests):
+            name = arrays.strings([key])[0]
+            if self.is_long:
+                blank = pa.nulls(1, table["value"].type)[0]
+                found = [pc.if_else(pc.equal(table["name"], name), table["value"], blank)]
+            else:
+                found = [pc.map_lookup(table[each], name, "first") for each in sorted(holders)]
+            result = pc.coalesce(*(each.cast(found[0].type) for each in found))
+            table = table.append_column(f"result_{number}", result)
+        return table
+
+    def by_station[T](
+        self,
+        ids: pa.Array,
+        stations: list[str],
+        keys: list[str] | None,
+        work: Callable[[str, Iterable[pa.RecordBatch]], T],
+    ) -> list[T]:
+        """Do some work on each station's visits by these parts. Only `keys` need be in the maps."""
+        table = self.table
+        if len(stations) < len(self.stations()):
+            table = table.filter(arrays.from_numpy(self._at(stations)))
+        table = self.visits_of(ids, table)
+        station, names = values.encode(table["station"])
+        order = np.argsort(station, kind="stable")
+        if (np.diff(order) != 1).any():
+            table = values.take(table, order)
+        starts = np.searchsorted(station[order], np.arange(len(names) + 1))
+        return [
+            work(name, table[starts[number] : starts[number + 1]].to_batches(10_000))
+            for number, name in enumerate(names.to_pylist())
+        ]
+
+    def by_parts[T](self, cohort: Cohort, work: "Work[T]", *, narrow: bool) -> list[T]:
+        """Do some work on batches of whole parts. It gets their positions in each view, too."""
+        names = [each for each in self.columns if each in (*NARROW, "value") or not narrow]
+        batch = Visits(self.table.select(names), self.reading)
+        batch._links = self._links
+        return [work(batch, cohort, [np.arange(len(view.rows)) for view in cohort.views])]
+
+    def map_parts(self, cohort: Cohort, work: "Work[pa.Table]", schema: pa.Schema) -> Any:
+        """Like `by_parts`, for work that gives rows, which stay on the table's engine."""
+        return self.by_parts(cohort, work, narrow=False)[0]
+
+    def local_batches(self, cohort: Cohort) -> "Iterator[tuple[Visits, Cohort]]":
+        """Bring batches of whole parts into this process, one at a time."""
+        yield self, cohort
+
+    def widened(self, matrix: Any) -> Any:
+        """Return a table from `map_parts` with a column for each name in its maps."""
+        numbers = maps.numbers(arrays.whole(matrix["numbers"]))
+        columns = {name: arrays.from_numpy(each, ~np.isnan(each)) for name, each in numbers.items()}
+        columns |= maps.texts(arrays.whole(matrix["labels"]))
+        kept = {name: matrix[name] for name in ("part_id", "time", "target")}
+        return pa.table(kept | dict(sorted(columns.items())))
+
+    @cached_property
+    def _stations(self) -> list[str]:
+        if found := sorted(self.distinct("station").to_pylist()):
+            return found
+        raise InputError("The table has no rows with a part id, a station and a time.")
+
+    @cached_property
+    def _links(self) -> genealogy.Links | None:
+        joinings = self.joinings() if "parents" in self.columns else ()
+        return genealogy.Links(joinings) if len(joinings) else None
+
+    def _at(self, stations: list[str]) -> arrays.Mask:
+        return arrays.to_numpy(pc.is_in(self.table["station"], value_set=arrays.strings(stations)))
+
+    def _find(self, target: str) -> tuple[str, str, set[str]]:
+        """Return a target's station and name as the table spells them, and where it is held."""
+        dots = [place for place, letter in enumerate(target) if letter == "."]
+        for dot in reversed(dots):
+            if station := match_column(self.stations(), target[:dot]):
+                for quick in (True, False):
+                    names = self.names(station, quick=quick)
+                    if key := match_column(names, target[dot + 1 :]):
+                        return station, key, names[key]
+                known = (f"{station}.{name}" for name in sorted(names))
+                raise InputError(f"There is no '{target}' in the table. {suggest(target, known)}")
+        wanted = target.partition(".")[0]
+        raise InputError(
+            f"A target is named station.parameter, and there is no station '{wanted}'."
+            f" {suggest(wanted, self.stations())}"
+        )
+
+
+type Work[T] = Callable[[Visits, Cohort, list[Ints]], T]
+
+
+def graphs_of(source: Visits, keys: pa.Array, view: View) -> Iterator[Any]:
+    """Yield the graph of each part of a view, from visits that are in this process."""
+    from millpond.rca.data import graphs
+
+    ids, members = source.members(keys)
+    return graphs.build(source.visits_of(ids), members, keys, view.rows, view.cutoff)
+
+
+def _mask(rows: Ints, length: int) -> pa.Array:
+    return arrays.from_numpy(np.bincount(rows, minlength=length) > 0)
+
+
+def _first_attempts(name: str, station: str, table: pa.Table) -> Attempts:
+    part, time = values.encode(table["part_id"])[0], arrays.to_numpy(table["time"])
+    result = arrays.whole(table["result"])
+    result = result if values.is_number(result.type) else cells.tidy(result)
+    order = np.lexsort((time, arrays.to_numpy(result.is_null(nan_is_null=True)), part))
+    first = order[values.changes(part[order])]
+    ids = values.take(arrays.whole(table["part_id"]), first)
+    # Among parts of one time, the order of their serial numbers is the best guess.
+    by_id = arrays.to_numpy(pc.sort_indices(ids)).astype(np.int64)
+    first = first[
+        by_id[np.lexsort((arrays.to_numpy(pc.binary_length(ids))[by_id], time[first][by_id]))]
+    ]
+    ids = values.take(arrays.whole(table["part_id"]), first)
+    has_product = "product" in table.column_names
+    product = values.take(arrays.whole(table["product"]), first) if has_product else None
+    chosen = values.take(result, first)
+    return Attempts(
+        name, station, ids, ids, time[first], chosen, product, True, "the visits' times"
+    )
+
+
+def _at_station[T](
+    reading: Reading,
+    members: genealogy.Members,
+    views: Sequence[View],
+    share: float,
+    visitor: Visitor[T],
+    name: str,
+    batches: Iterable[pa.RecordBatch],
+) -> list[tuple[int, T]]:
+    station = Station(name, batches, reading)
+    return [(n, visitor(n, station.group(members, view, share))) for n, view in enumerate(views)]
+
+
+def _journeys(source: Visits, cohort: Cohort, positions: list[Ints]) -> list[journeys.Piece]:
+    ids, members = source.members(cohort.keys)
+    visits, pieces = source.visits_of(ids), []
+    for view, places in zip(cohort.views, positions, strict=True):
+        columns = list(journeys.journey(visits, members, view))
+        features = {column.name: values.as_array(column) for column in columns}
+        stations = {column.name: column.station for column in columns}
+        own = _extracted(source, cohort.keys, view)
+        pieces.append(journeys.Piece(places, features | own.features, stations, own.errors))
+    return pieces
+
+
+def _extracted(source: Visits, keys: pa.Array, view: View) -> journeys.Piece:
+    marked, parts = source.reading.extractors, len(view.rows)
+    features, errors = (
+        {name: _sparse(each, parts) for name, each in found.items()}
+        for found in extractors.run(marked, graphs_of(source, keys, view) if marked else ())
+    )
+    return journeys.Piece(np.arange(parts), features, errors=errors)
+
+
+def _sparse(found: dict[int, float | str], length: int) -> pa.Array:
+    rows = np.full(length, -1)
+    rows[list(found)] = np.arange(len(found))
+    if all(isinstance(value, float) for value in found.values()):
+        return values.take(arrays.from_numpy(np.array(list(found.values()))), rows)
+    texts = [each if isinstance(each, str) else f"{each:.15g}" for each in found.values()]
+    return values.take(arrays.strings(texts), rows)

@@ -1,0 +1,207 @@
+"""Rules in real units, and the search for their exact thresholds."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from millpond.rca.columns import Column, Floats, Ints, Mask
+from millpond.rca.stats.background import Background, split_gain
+
+SECOND_THRESHOLD = 9.0  # deviance that a window must gain over a single threshold
+FURTHER_LEVEL = 9.0  # deviance that one more machine or lot must gain to join a rule
+LARGEST_RULE = 0.95  # share of the parts
+_COARSE_CUTS = 48
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A test of one feature: `low < value <= high`, one of `levels`, or missing; or its opposite."""
+
+    feature: str
+    low: float = -math.inf
+    high: float = math.inf
+    levels: tuple[str, ...] = ()
+    missing: bool = False
+    negated: bool = False
+
+    def holds(self, column: Column) -> Mask:
+        """Return the parts that meet it. A missing value meets only a test for missing."""
+        values = column.values
+        if self.missing:
+            return np.asarray(np.isnan(values) != self.negated)
+        if self.levels and column.levels is not None:
+            wanted = set(self.levels)
+            met = np.isin(values, [i for i, level in enumerate(column.levels) if level in wanted])
+        elif self.levels:
+            met = np.isin(values, [float(level) for level in self.levels])
+        else:
+            met = (values > self.low) & (values <= self.high)
+        return ~met & ~np.isnan(values) if self.negated else met
+
+    def opposite(self) -> "Condition":
+        """Return the condition that the other parts meet."""
+        if self.levels or self.missing or math.isfinite(self.high - self.low):
+            return replace(self, negated=not self.negated)
+        if math.isinf(self.low):
+            return Condition(self.feature, low=self.high)
+        return Condition(self.feature, high=self.low)
+
+    def __str__(self) -> str:
+        low, high = f"{self.low:.15g}", f"{self.high:.15g}"
+        if self.missing:
+            words = "is recorded" if self.negated else "is missing"
+        elif self.levels:
+            words = ("is not " if self.negated else "is ") + " or ".join(self.levels)
+        elif math.isinf(self.high):
+            words = f"is above {low}"
+        elif math.isinf(self.low):
+            words = f"is at most {high}"
+        elif self.negated:
+            words = f"is at most {low} or above {high}"
+        else:
+            words = f"is above {low} and at most {high}"
+        return f"{self.feature} {words}"
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One condition, two that both hold, or (`exclusive`) two of which exactly one holds."""
+
+    conditions: tuple[Condition, ...]
+    exclusive: bool = False
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """The names of the features that it tests."""
+        return tuple(condition.feature for condition in self.conditions)
+
+    def holds(self, columns: dict[str, Column]) -> Mask:
+        """Return the parts inside the rule."""
+        met = [each.holds(columns[each.feature]) for each in self.conditions]
+        if not self.exclusive:
+            return np.asarray(np.logical_and.reduce(met))
+        unmet = [each.opposite().holds(columns[each.feature]) for each in self.conditions]
+        return met[0] & unmet[1] | unmet[0] & met[1]
+
+    def __str__(self) -> str:
+        if self.exclusive:
+            return "either {} or {}, but not both".format(*self.conditions)
+        return " and ".join(map(str, self.conditions))
+
+
+def sharpen(column: Column, background: Background, among: Mask | None = None) -> Condition:
+    """Return the condition on a feature that best marks out worse results, among these parts."""
+    rows = np.arange(len(column.values)) if among is None else np.flatnonzero(among)
+    absent = np.isnan(column.values[rows])
+    present = rows[~absent]
+    present = present[np.argsort(column.values[present])]
+    ordered = column.values[present]
+    starts = np.flatnonzero(np.diff(ordered, prepend=-np.inf))
+    gaps = _Tally(background, rows[np.argsort(~absent)], np.array([0, absent.sum()]))
+    options = [gaps.run(Condition(column.name, missing=True), 0, 1)]
+    if len(starts) > 1:
+        tally = _Tally(background, present, starts)
+        if column.is_assignment or len(starts) == 2:
+            options.append(_levels(column, ordered[starts], tally))
+        else:
+            options.append(_range(column.name, ordered[starts], tally))
+    return max(options, key=lambda option: option[0])[1]
+
+
+class _Tally:
+    """Running totals of residual, expected result and parts, at each change of value."""
+
+    def __init__(self, background: Background, rows: Ints, starts: Ints) -> None:
+        self.binary = background.response.binary
+        each = np.array([background.residual[rows], background.mean[rows], np.ones(len(rows))])
+        running = np.concatenate([np.zeros((3, 1)), each.cumsum(axis=1)], axis=1)
+        self.running = running[:, np.append(starts, len(rows))]
+        self.total = self.running[:, -1]
+
+    def gain(self, inside: Floats, total: Floats) -> Floats:
+        """Return the deviance gained by splitting a group in two."""
+        outside = (total - inside.T).T
+        first, second, both = (
+            split_gain(sums[0], sums[1], sums[2], self.binary) for sums in (inside, outside, total)
+        )
+        return np.where((inside[2] > 0) & (outside[2] > 0), first + second - both, 0)
+
+    def gains(self, first: Ints, last: Ints) -> Floats:
+        """Return each run's gain, or 0 if nearly all parts would be on the worse side."""
+        inside = self.running[:, last] - self.running[:, first]
+        share = inside[2] / self.total[2]
+        worse = np.where(self.is_worse(inside, self.total), share, 1 - share)
+        return self.gain(inside, self.total) * (worse <= LARGEST_RULE)
+
+    def is_worse(self, inside: Floats, total: Floats) -> Mask:
+        scale = 1 if self.binary else 2
+        return np.asarray(inside[0] * total[scale] >= total[0] * inside[scale])
+
+    def run(self, condition: Condition, first: int, last: int) -> tuple[float, Condition]:
+        """Return a run's gain and its condition, turned so that it marks the worse side."""
+        inside = self.running[:, last] - self.running[:, first]
+        worse = self.is_worse(inside, self.total)
+        return float(self.gain(inside, self.total)), condition if worse else condition.opposite()
+
+
+def _levels(column: Column, values: Floats, tally: _Tally) -> tuple[float, Condition]:
+    """Take the worst level, then any other that is clearly worse than the rest."""
+    each, rest = np.diff(tally.running, axis=1), tally.total
+    chosen: list[int] = []
+    while len(chosen) < len(values) - 1:
+        gains = np.where(tally.is_worse(each, rest), tally.gain(each, rest), -1)
+        gains[chosen] = -1
+        if chosen and (gains.max() < FURTHER_LEVEL + 2 * np.log(len(values)) or len(chosen) > 11):
+            break
+        chosen.append(int(gains.argmax()))
+        rest = rest - each[:, chosen[-1]]
+    gain = float(tally.gain(tally.total - rest, tally.total))
+    return gain, Condition(
+        column.name, levels=tuple(column.spell(values[i]) for i in sorted(chosen))
+    )
+
+
+def _range(name: str, values: Floats, tally: _Tally) -> tuple[float, Condition]:
+    """Find the best threshold, and the best window by a coarse grid and then each end in turn."""
+    end = len(values)
+
+    def best(first: Ints, last: Ints) -> tuple[int, int]:
+        first, last = np.broadcast_arrays(first, last)
+        at = np.where(first < last, tally.gains(first, last), -1).argmax()
+        return int(first[at]), int(last[at])
+
+    def near(cut: int) -> Ints:
+        at = np.searchsorted(grid, cut)
+        return np.arange(grid[max(at - 2, 0)], grid[min(at + 2, len(grid) - 1)] + 1)
+
+    def threshold(cut: int) -> float:
+        return round_between(values[cut - 1], values[cut])
+
+    # The grid is denser towards both ends.
+    shares = (1 - np.cos(np.linspace(0, np.pi, _COARSE_CUTS))) / 2
+    grid = np.unique(np.clip(np.rint(shares * end).astype(np.int64), 1, end - 1))
+    zero = np.zeros(1, dtype=np.int64)
+    cut = best(zero, near(best(zero, grid)[1]))[1]
+    single = tally.run(Condition(name, high=threshold(cut)), 0, cut)
+    first, last = best(*(grid[index] for index in np.triu_indices(len(grid), 1)))
+    first, last = best(near(first), zero + last)
+    first, last = best(zero + first, near(last))
+    window = tally.run(Condition(name, threshold(first), threshold(last)), first, last)
+    if window[0] < single[0] + SECOND_THRESHOLD:
+        return single
+    if last == first + 1:  # One value among several, such as a machine's number.
+        level = (f"{values[first]:.15g}",)
+        if float(level[0]) == values[first]:
+            return window[0], Condition(name, levels=level, negated=window[1].negated)
+    return window
+
+
+def round_between(low: float, high: float) -> float:
+    """Return the number with the fewest digits for which `low <= number < high`."""
+    start = -math.floor(math.log10(max(abs(low), abs(high)))) - 1
+    for digits in range(start, start + 17):
+        for guess in (round(float(low), digits), round(float(low + high) / 2, digits)):
+            if low <= guess < high:
+                return guess + 0.0
+    return float(low)
