@@ -45,11 +45,12 @@ def create_app(config: Config) -> FastAPI:
         redoc_url=None,
         lifespan=_lifespan,
     )
-    app.state.engine = Engine(config.lake)
+    app.state.config, app.state.engine = config, Engine(config.lake)
     app.add_middleware(Guard, config=config.serve)
     app.include_router(api.router)
     app.include_router(pages.router, include_in_schema=False)
     app.add_api_route("/static/{name}", _static_file, include_in_schema=False)
+    app.add_api_route("/favicon.ico", lambda: Response(status_code=204), include_in_schema=False)
     for kind in (MillpondError, RequestValidationError, HTTPException, duckdb.IOException):
         app.add_exception_handler(kind, _explain)
     return app
@@ -98,7 +99,8 @@ def _explain(request: Request, error: Exception) -> Response:
             status, detail = 400, str(error)
         case _:  # The cause may name paths or buckets, so it goes to whoever runs the server.
             print(f"Warning: {error}", file=sys.stderr, flush=True)
-            request.app.state.engine.forget()
+            with suppress(MillpondError):
+                request.app.state.engine.forget()
             status, detail = 503, "The lake can't be read just now. The server's log says why."
     if request.url.path.startswith("/api/") and "html" not in request.headers.get("accept", ""):
         return JSONResponse({"detail": detail}, status, headers)

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -66,6 +67,7 @@ class Engine:
         self._reader = LakeReader(config)
         self.storage = self._reader.storage
         self._snapshots: dict[str, Snapshot] = {}
+        self._commit_times: dict[str, int | None] = {}
         self._opening = threading.Lock()
         self._spill = tempfile.TemporaryDirectory(prefix="millpond-")
         self._database = duckdb.connect(
@@ -92,22 +94,34 @@ class Engine:
         """Return the table's newest commit."""
         with self._opening:
             try:
+                known = self._snapshots.get(table.name)
+                if known and self._commit_times[table.name] != self._commit_time(table, known):
+                    self._forget()
                 opened = self._reader.open(table)
                 if opened is None:
                     self._snapshots.pop(table.name, None)
                     return Snapshot()
                 if self._snapshots.get(table.name, Snapshot()).version != opened.version():
-                    self._snapshots[table.name] = _list_files(table, opened)
+                    self._snapshots[table.name] = newest = _list_files(table, opened)
+                    self._commit_times[table.name] = self._commit_time(table, newest)
             except (DeltaError, OSError) as error:
-                self._reader = LakeReader(self.config)
+                self._forget()
                 raise SetupError(f"{table.name} can't be read: {error}") from None
             return self._snapshots[table.name]
 
     def forget(self) -> None:
         """Open every table afresh, as after the lake was replaced."""
         with self._opening:
-            self._reader = LakeReader(self.config)
-            self._snapshots.clear()
+            self._forget()
+
+    def _forget(self) -> None:
+        self._snapshots.clear()
+        self._reader = LakeReader(self.config)
+
+    def _commit_time(self, table: Table, snapshot: Snapshot) -> int | None:
+        """Tell a commit from one of the same number in a folder that was deleted and made anew."""
+        entry = Path(self.storage.table_url(table), "_delta_log", f"{snapshot.version:020}.json")
+        return entry.stat().st_mtime_ns if entry.exists() else None
 
     def scan(self, table: Table, files: Iterable[str]) -> str:
         """Return SQL that reads some of a table's files, whatever their asset."""

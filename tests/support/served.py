@@ -3,14 +3,20 @@
 Each site casts a housing a minute, mills it, assembles it with seals from a lot, and tests it.
 """
 
+import socket
+import threading
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
 import duckdb
+import httpx
 import pyarrow as pa
+import uvicorn
 from deltalake import DeltaTable, write_deltalake
 
 from millpond.pipelines.storage import Storage
 from millpond.pipelines.tables import find_table
+from millpond.serving.app import create_app
 
 START = datetime(2026, 6, 1, tzinfo=UTC)
 SITES = ("acme/aachen", "acme/lyon", "globex/oslo")
@@ -106,7 +112,8 @@ _BY_LOAD = {
         SELECT site || '/' || station AS asset, 'signal_' || k AS tag, 'bar' AS unit, 0 AS status,
             second_of(n * 60 / {rate}) AS time, hash(site, step, k, n) >> 1 AS reading_id,
             round(50 + 10 * k + noise(reading_id), 3) AS number
-        FROM sites, stations, range({signals}) AS a(k), range({first} * {rate}, {last} * {rate}) AS b(n)
+        FROM sites, stations, range({signals}) AS a(k),
+            range({first} * {rate}, {last} * {rate}) AS b(n)
         ORDER BY asset, tag, n""",
 }
 _AT_THE_END = {
@@ -119,11 +126,13 @@ _AT_THE_END = {
             [v - 0.15 FOR v IN usual] AS lower, [v + 0.15 FOR v IN usual] AS upper FROM sites""",
     "gold.station_counts": """
         SELECT second_of(i * 60)::DATE AS day, station, site || '/' || station AS asset,
-            count(*) AS total, count(*) FILTER (step = 3 AND i % 20 = 7) AS scrap, total - scrap AS good
+            count(*) AS total, count(*) FILTER (step = 3 AND i % 20 = 7) AS scrap,
+            total - scrap AS good
         FROM range({last}) AS t(i), sites, stations GROUP BY ALL""",
     "gold.causes": """
-        SELECT town(site) AS finding_id, town(site) || '.result' AS target, 'NOK' AS fail, 1 AS rank,
-            'supported' AS verdict, 'hpdc1.shot_distance' AS feature, 'hpdc1' AS station,
+        SELECT town(site) AS finding_id, town(site) || '.result' AS target, 'NOK' AS fail,
+            1 AS rank, 'supported' AS verdict, 'hpdc1.shot_distance' AS feature,
+            'hpdc1' AS station,
             'hpdc1.shot_distance above 2.5' AS rule, {last} // 20 AS parts, 0.9 AS fail_rate_in,
             0.01 AS fail_rate_out, {last} / 22 AS excess_failures, 1e-9 AS p_value,
             'oslo.twin' AS twins, site || '/eol' AS asset, site || '/hpdc1' AS cause_asset,
@@ -136,7 +145,8 @@ _AT_THE_END = {
         FROM range(7, {last}, 20) AS t(i), sites""",
     "gold.forecasts": """
         WITH bottom AS (
-            SELECT town(site) AS plant, product, step, 900 + hash(site, product) % 500 + 20 * step AS y
+            SELECT town(site) AS plant, product, step,
+                900 + hash(site, product) % 500 + 20 * step AS y
             FROM sites, (VALUES ('pump'), ('valve')) AS p(product), range(1, 7) AS t(step))
         SELECT 'revenue' AS name, 1 AS version, second_of(0) AS run_time, step,
             map_from_entries([e FOR e IN [('plant', plant), ('product', product)] IF e[2] NOT NULL])
@@ -167,6 +177,9 @@ _AT_THE_END = {
             day::TIMESTAMPTZ AS start_time, false AS planned, 1 AS rank,
             'Die stuck in ' || town(site) AS description, 900 AS downtime_seconds
         FROM range({last}) AS t(i), sites""",
+    "gold.forecast_history": """
+        SELECT 'revenue' AS name, 'total' AS series, 6500 + hash(k) % 300 AS actual,
+            (DATE '2026-06-01' - to_months(k::INT))::DATE AS period FROM range(24) AS t(k)""",
     "gold.pipeline_health": """
         SELECT town(site) || ' broker' AS source, second_of(s) AS window_start, 10 AS messages,
             100 AS samples, 0.5 AS latency_seconds, 0.1 AS latency_min, 0.9 AS latency_max,
@@ -186,3 +199,32 @@ def fill_lake(config, minutes, *, loads=1, signals=2, rate=6):
         for name, sql in (_BY_LOAD | (_AT_THE_END if load == loads - 1 else {})).items():
             write(config, name, database.sql(sql.format(**sizes)).to_arrow_table())
     Storage(config.lake).write("reports/rca.html", b"<h1>aachen, lyon and oslo</h1>")
+
+
+@contextmanager
+def client(config, **options):
+    """Serve a lake from a thread of this process, on loopback, and yield a client of it."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        server = uvicorn.Server(uvicorn.Config(create_app(config), log_config=None))
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        try:
+            with httpx.Client(base_url=address, timeout=60, **options) as opened:
+                yield opened
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def part(uid, **more):
+    """Return a row of silver.parts."""
+    row = {"uid": uid, "aid": uid.upper(), "part_id": uid, "asset": "a/b/c"}
+    return row | {"begin_time": minute(0), **more}
+
+
+def tag(uid, name, value, row_id=0):
+    """Return a row of silver.part_tags. One with a greater `row_id` is later."""
+    row = {"uid": uid, "name": name, "text" if isinstance(value, str) else "number": value}
+    return row | {"asset": "a/b/c", "time": minute(row_id), "row_id": row_id}

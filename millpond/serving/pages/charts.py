@@ -76,7 +76,9 @@ def individuals(
         _level(limits.centre, "", GREEN, "solid"),
         _level(limits.lower, "−3σ", RED, "dash"),
     ]
-    return chart(traces, height=270, shapes=shapes, showlegend=len(traces) > 1)
+    room = {"include": [limits.lower - limits.sigma / 2, limits.upper + limits.sigma]}
+    axis = {"autorangeoptions": room}
+    return chart(traces, height=270, shapes=shapes, yaxis=axis, showlegend=len(traces) > 1)
 
 
 def curve(x: Sequence[float] | None, y: Sequence[float], x_title: str, height: int) -> Markup:
@@ -122,7 +124,8 @@ def shot(cycle: Row, channel: str, usual: Row | None, height: int) -> Markup:
     lines = [{"mode": "lines", **trace} for trace in traces]
     axis = {"title": {"text": "Seconds since the shot began"}}
     legend = {"traceorder": "normal"}
-    return chart(lines, height=height, xaxis=axis, legend=legend, showlegend=height > 300)
+    room = {} if height > 300 else {"margin": _TIGHT, "showlegend": False}
+    return chart(lines, height=height, xaxis=axis, legend=legend, **room)
 
 
 def distances(cycles: pa.Table, zone: str, links: Sequence[str], unusual: float) -> Markup:
@@ -162,18 +165,3 @@ def daily_scrap(assets: Sequence[Row], names: Mapping[str, str], days: Sequence[
         showlegend=True,
         legend=legend,
     )
-
-
-def forecast(periods: Sequence[Row], actuals: Sequence[Row]) -> Markup:
-    def of(rows: Sequence[Row], column: str) -> dict[str, Any]:
-        return {"x": [row["period"] for row in rows], "y": [row[column] for row in rows]}
-
-    edge = {"mode": "lines", "line": _CLEAR, "hoverinfo": "skip"}
-    interval = f"{periods[0]['coverage']:g}% interval"
-    traces = [
-        {**of(periods, "lower"), **edge, "showlegend": False},
-        {**of(periods, "upper"), **edge, "fill": "tonexty", "fillcolor": BAND, "name": interval},
-        {**of(periods, "forecast"), "name": "Forecast", "line": {"color": BLUE}},
-        {**of(actuals, "actual"), "name": "Actual", "line": {"color": "#33414e"}},
-    ]
-    return chart(traces, height=320, legend={"traceorder": "normal"})

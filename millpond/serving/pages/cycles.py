@@ -65,6 +65,7 @@ def one_cycle(request: Request, view: Seen, asset: Text, start: Instant) -> Resp
         cycle=cycle,
         seconds=seconds,
         unusual=UNUSUAL,
+        units=cycles.shot_units(view, request.app.state.config, asset),
         has_band=bool(usual),
         neighbours=cycles.neighbours(view, cycle),
         images=images.of_cycle(view, cycle),

@@ -13,7 +13,8 @@ from millpond.serving.queries.genealogy import Direction
 from millpond.serving.view import Row, to_rows
 
 BOX_WIDTH, BOX_HEIGHT, GAP_X, GAP_Y = 168, 64, 34, 14  # Pixels.
-MAX_ACROSS, MAX_STEPS = 8, 40  # More parts than this are counted, not drawn.
+# More parts than this are counted, not drawn. A lot's many children are all alike.
+MAX_ACROSS, MAX_STEPS = {"backward": 12, "forward": 4}, 40
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Drawing:
 
 def draw(genealogy: Trace, direction: Direction) -> Drawing:
     near, far = ("child_uid", "parent_uid")[:: 1 if direction == "backward" else -1]
-    shown = _nearest(genealogy, near, far)
+    shown = _nearest(genealogy, near, far, MAX_ACROSS[direction])
     chosen = pa.array(shown, pa.string())
     links = genealogy.links.filter(pc.field(near).isin(chosen) & pc.field(far).isin(chosen))
     nearer: dict[str, list[str]] = {uid: [] for uid in shown}
@@ -62,12 +63,12 @@ def draw(genealogy: Trace, direction: Direction) -> Drawing:
     )
 
 
-def _nearest(genealogy: Trace, near: str, far: str) -> list[str]:
-    shown = frontier = genealogy.roots[:MAX_ACROSS]
+def _nearest(genealogy: Trace, near: str, far: str, across: int) -> list[str]:
+    shown = frontier = genealogy.roots[:across]
     for _ in range(MAX_STEPS):
         reached = genealogy.links.filter(pc.field(near).isin(frontier))[far].unique()
-        reached = reached.slice(0, len(shown) + MAX_ACROSS).to_pylist()
-        if not (frontier := [uid for uid in reached if uid not in shown][:MAX_ACROSS]):
+        reached = reached.slice(0, len(shown) + across).to_pylist()
+        if not (frontier := [uid for uid in reached if uid not in shown][:across]):
             break
         shown = shown + frontier
     return shown

@@ -5,12 +5,13 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse
+from markupsafe import Markup
 
-from millpond.serving.pages import charts
+from millpond.forecasting.charts import forecast_chart
 from millpond.serving.pages.rendering import Offset, page, paged
 from millpond.serving.parameters import MAX_COUNT, Seen, Text
 from millpond.serving.queries import findings, forecasts
-from millpond.serving.view import NotFoundError
+from millpond.serving.view import NotFoundError, Row
 
 LISTED_SERIES = 50  # In each breakdown.
 # A report carries its scripts inline, so it runs apart from this site and can't call out.
@@ -65,7 +66,15 @@ def forecast(
         series=series,
         keys=keys,
         periods=periods,
-        chart=periods and charts.forecast(periods, chosen.actuals(series or "total")),
+        chart=periods and _chart(periods, chosen.actuals(series or "total")),
         above=chosen.above(keys),
         below=chosen.below(keys, LISTED_SERIES),
+    )
+
+
+def _chart(periods: list[Row], actuals: list[Row]) -> Markup:
+    return forecast_chart(
+        *([row[name] for row in actuals] for name in ("period", "actual")),
+        *([row[name] for row in periods] for name in ("period", "forecast", "lower", "upper")),
+        coverage=periods[0]["coverage"],
     )

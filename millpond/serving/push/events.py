@@ -50,8 +50,8 @@ class Run:
         span = self.view.table(READINGS, run["start_time"], self.row["end_time"] + _OVERRUN)
         before_reuse = f"time < {instant(self.row['reused'])}" if self.row["reused"] else "true"
         readings = self.view.query(f"""
-            SELECT time, tag, number, text, unit FROM {span}
-            WHERE asset = {literal(run["asset"])} AND run_id = {literal(run["run_id"])} AND {before_reuse}
+            SELECT time, tag, number, text, unit FROM {span} WHERE {before_reuse}
+            AND asset = {literal(run["asset"])} AND run_id = {literal(run["run_id"])}
             ORDER BY time, tag, reading_id""")
         if self.row["samples"] and not readings:  # A rebuild is under way, or they have expired.
             return
@@ -77,7 +77,8 @@ def waiting(view: View, config: PushConfig, delivered: Container[str]) -> list[A
         events += [Alert(_key("alert", row["alert_id"]), row) for row in rows]
     if "runs" in config.events:
         for row in view.rows(f"""
-            SELECT *, lead(start_time) OVER (PARTITION BY asset, run_id ORDER BY start_time) AS reused
+            SELECT *, lead(start_time) OVER (PARTITION BY asset, run_id ORDER BY start_time)
+                AS reused
             FROM {view.table(RUNS, config.since)} QUALIFY finished ORDER BY start_time, asset"""):
             key = _key("run", row["asset"], row["run_id"], row["start_time"], row["sha256"])
             if key not in delivered:

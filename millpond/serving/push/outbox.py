@@ -22,8 +22,9 @@ from millpond.serving.view import View
 TIMEOUT_SECONDS = 30.0
 RETRY_SECONDS = (0.5, 1.0, 2.0, 4.0)  # Between the tries of one request.
 LONGEST_WAIT_SECONDS = 60.0  # Of those that an endpoint asks for with Retry-After.
-MAX_REFUSALS = 10  # In one round; more suggests that the endpoint refuses everything.
-_WORTH_RETRYING = (408, 409, 425, 429)
+MAX_REFUSALS = 3  # In one round; more suggests that the endpoint refuses everything.
+PATIENCE_ROUNDS = 3  # An event refused this often goes to the back, to hold no other up.
+_BUSY = (408, 425, 429, 502, 503, 504)  # These say nothing of the event, so the order is kept.
 
 
 class _UndeliveredError(Exception):
@@ -60,8 +61,7 @@ class Outbox:
 
     def _drain(self, view: View, ledger: Ledger) -> Counter[str]:
         waiting = events.waiting(view, self.config, ledger.delivered)
-        # An event that keeps failing goes to the back, so that it holds no other up.
-        waiting.sort(key=lambda event: ledger.failures.get(event.key, 0))
+        waiting.sort(key=lambda event: ledger.failures.get(event.key, 0) // PATIENCE_ROUNDS)
         counts: Counter[str] = Counter()
         problems: list[_UndeliveredError] = []
         headers = {name: value.get_secret_value() for name, value in self.config.headers.items()}
@@ -77,9 +77,11 @@ class Outbox:
                         event.key in ledger.delivered
                     )
                 except _UndeliveredError as problem:
-                    ledger.record_failure(event.key)
                     problems.append(problem)
-                    if not isinstance(problem, _RefusedError) or len(problems) == MAX_REFUSALS:
+                    if not isinstance(problem, _RefusedError):
+                        break
+                    ledger.record_failure(event.key)
+                    if len(problems) == MAX_REFUSALS:
                         break
         if problems:
             raise SetupError(
@@ -99,11 +101,12 @@ class Outbox:
                     status, asked = answer.status_code, answer.headers.get("Retry-After", "")
                 if answer.is_success:
                     return
-                problem = f"answered {status}"
-                if status < 500 and status not in _WORTH_RETRYING:
-                    raise _RefusedError(problem)
+                kind = _UndeliveredError if status in _BUSY else _RefusedError
+                problem = kind(f"answered {status}")
+                if status < 500 and status not in _BUSY:
+                    raise problem
             except (httpx.HTTPError, httpx.InvalidURL) as error:
-                problem = f"can't be reached ({type(error).__name__})"
+                problem = _UndeliveredError(f"can't be reached ({type(error).__name__})")
             wanted = min(float(asked), LONGEST_WAIT_SECONDS) if asked.isdecimal() else 0
             if pause is None or self._stop.wait(max(pause, wanted)):
-                raise _UndeliveredError(problem)
+                raise problem

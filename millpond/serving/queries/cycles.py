@@ -2,8 +2,10 @@
 
 from datetime import datetime, timedelta
 
+from millpond.core.config import Config
 from millpond.pipelines.reader import literal
 from millpond.pipelines.tables.cycles import CYCLE_MATRICES, CYCLES, FINGERPRINTS
+from millpond.pipelines.tables.signals import SIGNALS
 from millpond.serving.view import NotFoundError, Row, View, among, instant, under
 
 NEAR = timedelta(days=1)  # A cycle lies within this of the part that it made.
@@ -21,7 +23,9 @@ def listing(
 
 def machines(view: View) -> list[Row]:
     """Return each machine that has cycles, with when its last one began."""
-    sql = f"SELECT asset, max(start_time) AS last_time FROM {view.table(CYCLES)} GROUP BY 1 ORDER BY 1"
+    sql = f"""
+        SELECT asset, max(start_time) AS last_time FROM {view.table(CYCLES)}
+        GROUP BY asset ORDER BY asset"""
     return view.snapshot(CYCLES).keep(("machines", view.assets), lambda: view.rows(sql))
 
 
@@ -42,6 +46,18 @@ def usual_curves(view: View, cycle: Row) -> dict[str, Row]:
         FROM {view.table(FINGERPRINTS)}
         WHERE asset = {literal(cycle["asset"])} AND die = {literal(cycle["die"] or "")}""")
     return {row["channel"]: row for row in rows}
+
+
+def shot_units(view: View, config: Config, asset: str) -> dict[str, str | None]:
+    """Return the unit of each channel of a machine's shot curve."""
+    rows = view.rows(f"SELECT tag, unit FROM {view.table(SIGNALS)} WHERE asset = {literal(asset)}")
+    units = {row["tag"]: row["unit"] for row in rows}
+    return {
+        channel: units.get(getattr(machine.shot, channel))
+        for machine in config.cycles
+        if machine.asset == asset and machine.shot
+        for channel in ("path", "velocity", "pressure")
+    }
 
 
 def neighbours(view: View, cycle: Row) -> Row:

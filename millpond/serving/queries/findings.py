@@ -23,7 +23,8 @@ def parts(view: View, finding: Row) -> str:
     """Return SQL for the parts for which a finding's rule holds, the newest failures first."""
     return f"""
         SELECT aid, uid, asset, time, failed FROM {view.table(CAUSE_PARTS)}
-        WHERE finding_id = {literal(finding["finding_id"])} ORDER BY failed DESC, time DESC, part_id"""
+        WHERE finding_id = {literal(finding["finding_id"])}
+        ORDER BY failed DESC, time DESC, part_id"""
 
 
 def report(view: View, finding: Row) -> bytes:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from millpond.pipelines.reader import literal
-from millpond.pipelines.tables.forecasts import FORECAST_ACCURACY, FORECASTS
+from millpond.pipelines.tables.forecasts import FORECAST_HISTORY, FORECASTS
 from millpond.serving.view import NotFoundError, Row, View, among
 
 type Keys = dict[str, str]
@@ -47,12 +47,9 @@ class Forecast:
         return self.view.rows(f"FROM {self._rows} WHERE series = {literal(series)} ORDER BY period")
 
     def actuals(self, series: str) -> list[Row]:
-        """Return what a series came to in periods that an earlier version forecast."""
         return self.view.rows(f"""
-            SELECT period, arg_max(actual, version) AS actual
-            FROM {self.view.table(FORECAST_ACCURACY)}
-            WHERE name = {literal(self.name)} AND series = {literal(series)}
-            GROUP BY period ORDER BY period""")
+            SELECT period, actual FROM {self.view.table(FORECAST_HISTORY)}
+            WHERE name = {literal(self.name)} AND series = {literal(series)} ORDER BY period""")
 
     def above(self, keys: Keys) -> list[Row]:
         """Return the series that hold the one with these keys, the widest first."""

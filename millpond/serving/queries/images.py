@@ -23,9 +23,9 @@ def of_cycle(view: View, cycle: Row) -> list[Row]:
 
 def content(view: View, image_id: str) -> tuple[bytes, str]:
     """Return an image's bytes and media type; as PNG where browsers can't show the original."""
-    listed = view.rows(
-        f"SELECT name, kind, location FROM {view.table(IMAGES)} WHERE image_id = {literal(image_id)}"
-    )
+    listed = view.rows(f"""
+        SELECT name, kind, location FROM {view.table(IMAGES)}
+        WHERE image_id = {literal(image_id)}""")
     if not listed or not (original := view.engine.storage.read(listed[0]["location"])):
         raise NotFoundError(f"There is no image '{image_id}'.")
     media_type = mimetypes.guess_type(listed[0]["name"])[0] or ""

@@ -26,7 +26,7 @@ def search(view: View, words: str, asset: str, start: datetime | None, end: date
 def with_tags(view: View, asset: str, start: datetime, end: datetime) -> dict[str, Any]:
     """Return `columnNames` and `datapoints` for an asset's parts in a span, all or none."""
     found = view.query(f"""
-        SELECT uid, aid, epoch_ms(begin_time) AS begun, epoch_ms(end_time) AS ended, product, is_scrap
+        SELECT uid, aid, epoch_ms(begin_time) AS t0, epoch_ms(end_time) AS t1, product, is_scrap
         FROM {wide.parts_between(view, start, end)} WHERE asset = {literal(asset)}
         ORDER BY begin_time, uid LIMIT {MAX_PARTS + 1}""")
     _refuse_past(len(found), MAX_PARTS, "parts")

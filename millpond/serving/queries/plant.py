@@ -61,7 +61,8 @@ class Period:
         whole_days = "shift = 'all'" if "shift" in table.names else "true"
         return f"""(
             FROM {self.view.table(table)}
-            WHERE day BETWEEN '{self.first}' AND '{self.last}' AND {whole_days} AND {self._chosen})"""
+            WHERE day BETWEEN '{self.first}' AND '{self.last}'
+                AND {whole_days} AND {self._chosen})"""
 
     def _counts(self) -> str:
         """Tracked parts where there are any, else the machine's own counter."""
@@ -88,7 +89,8 @@ class Period:
                     weighted_avg(oee, scheduled_seconds - planned_downtime_seconds) AS oee
                 FROM {self._days(MACHINE_KPIS)} GROUP BY asset) USING (asset)
             LEFT JOIN (
-                SELECT asset, count(*) AS alerts FROM ({self.alerts()}) GROUP BY asset) USING (asset)
+                SELECT asset, count(*) AS alerts
+                FROM ({self.alerts()}) GROUP BY asset) USING (asset)
             WHERE {self._chosen} ORDER BY asset"""
 
     def daily_scrap(self) -> list[Row]:

@@ -15,7 +15,7 @@ from millpond.serving.exports.database import DatabaseExport
 from tests.support.lakes import configure
 from tests.support.machine import MILLPOND, free_port, wait_until
 from tests.support.postgres import PASSWORD, postgres_server
-from tests.support.served import delta, fill_lake, minute, write
+from tests.support.served import delta, fill_lake, minute, part, tag, write
 
 PART_TABLES = ("silver.parts", "silver.part_tags", "parts_with_tags")
 
@@ -50,16 +50,6 @@ def query(url, sql):
     with sa.create_engine(url, poolclass=sa.NullPool).begin() as connection:
         result = connection.execute(sa.text(sql))
         return [dict(row) for row in result.mappings()] if result.returns_rows else None
-
-
-def part(uid, **more):
-    return {"uid": uid, "aid": uid.upper(), "asset": "a/b/c", "begin_time": minute(0), **more}
-
-
-def tag(uid, name, value, row_id=0):
-    kind = "text" if isinstance(value, str) else "number"
-    row = {"uid": uid, "name": name, kind: value, "row_id": row_id}
-    return row | {"asset": "a/b/c", "time": minute(row_id)}
 
 
 def wide(url):
