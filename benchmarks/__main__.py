@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.harness import FULL, ROOT
+from benchmarks.harness import FULL, ROOT, figure
 from millpond.cli.console import print_table
 
 
@@ -30,9 +30,9 @@ def main() -> None:
 
 def _row(what: str, ours: float, unit: str, peer: str, theirs: float | None, goal: str) -> list:
     if theirs is None:
-        return [what, f"{ours:,.4g} {unit}", peer, "", "", goal]
-    ratio = f"{theirs / ours:,.3g}" if ours else ""
-    return [what, f"{ours:,.4g} {unit}", peer, f"{theirs:,.4g} {unit}", ratio, goal]
+        return [what, f"{figure(ours)} {unit}", peer, "", "", goal]
+    ratio = figure(theirs / ours) if ours else ""
+    return [what, f"{figure(ours)} {unit}", peer, f"{figure(theirs)} {unit}", ratio, goal]
 
 
 main()

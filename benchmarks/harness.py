@@ -37,12 +37,18 @@ def _cpu_seconds() -> float:
     return time.process_time() + times.children_user + times.children_system
 
 
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
 def record(
     what: str, ours: float, unit: str, peer: str = "", theirs: float | None = None, goal: str = ""
 ) -> None:
     """Print a result, and keep it for the table that `python -m benchmarks` prints."""
-    beside = "" if theirs is None else f"; {peer}: {theirs:,.4g} {unit}"
-    print(f"{what}: {ours:,.4g} {unit}{beside}" + (f" (goal: {goal})" if goal else ""), flush=True)
+    beside = "" if theirs is None else f"; {peer}: {figure(theirs)} {unit}"
+    print(
+        f"{what}: {figure(ours)} {unit}{beside}" + (f" (goal: {goal})" if goal else ""), flush=True
+    )
     if path := os.environ.get("MILLPOND_BENCH_RESULTS"):
         with Path(path).open("a") as results:
             print(json.dumps([what, ours, unit, peer, theirs, goal]), file=results)

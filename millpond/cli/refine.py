@@ -35,8 +35,7 @@ def command(
         with progress("Refining") as say:
             counts = refine(settings, rebuild=rebuild, forget_expired=forget_expired, say=say)
         rebuild = False
-        if +counts:
-            followups.run(settings)
+        followups.run(settings)
         return counts
 
     run_rounds(one_round, follow=follow, verb="Refined:")

@@ -36,7 +36,7 @@ def ingest(
     with lease(lake.storage, "ingest"):
         say("Loading the landing folder")
         counts = Counter({"landing files": landing.ingest(lake)})
-        if getattr(config, "folders", None):
+        if config.folders:
             from millpond.pipelines import files
 
             say("Loading watched folders")

@@ -50,7 +50,8 @@ class LakeReader:
         """Return the rows for which the SQL condition `where` holds. Quote text with `literal`."""
         schema = pa.schema([table.arrow_schema.field(name) for name in columns or table.names])
         if (opened := self.open(table)) is None:
-            return schema.empty_table()
+            # Not `empty_table`, which imports pandas.
+            return pa.table([pa.nulls(0, field.type) for field in schema], schema=schema)
         return pa.table(opened.scan(schema.names, where)).cast(schema)
 
 
