@@ -49,11 +49,11 @@ def command(
 def _print_findings(outcome: Outcome, is_exact: bool) -> None:
     from millpond.simulation.demo import FORECAST_DAYS
 
-    plant, findings, counts = outcome.plant, outcome.findings, outcome.counts
+    plant, findings = outcome.plant, outcome.findings
     print(
-        f"\nA plant made {len(plant.pumps):,} pumps, and sent {len(plant.samples):,} OPC UA samples "
-        f"and {len(plant.messages):,} station messages,\nwhich gave {counts['cycles']:,} "
-        f"die-casting cycles. {findings.failures:,} pumps leaked at the end of the line. Why?\n"
+        f"\nA plant made {len(plant.pumps):,} pumps, and sent {len(plant.samples):,} OPC UA "
+        f"samples and {len(plant.messages):,} station messages.\n"
+        f"{findings.failures:,} pumps leaked at the end of the line. Why?\n"
     )
     rows = [
         [

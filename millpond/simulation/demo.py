@@ -1,13 +1,13 @@
-"""The whole chain on a simulated plant: collection, bronze, silver, gold, findings and a forecast."""
+"""The whole chain on a simulated plant: collection, the lake, findings and a forecast."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
@@ -40,7 +40,6 @@ class Outcome:
     """What the analysis found, beside the plant, which knows the truth."""
 
     plant: Plant
-    counts: Counter[str]
     findings: Findings
     recall: set[str]
     forecast: pa.Table
@@ -69,12 +68,12 @@ def run_demo(
     lake = Lake(config.lake, spark)
     say("Simulating the plant, and starting Spark")
     with ThreadPoolExecutor(1) as meanwhile:
-        simulated = meanwhile.submit(_run_plant, folder, seed)
+        simulated = meanwhile.submit(_run_plant, folder, ZoneInfo(config.lake.timezone), seed)
         spark = lake.spark
         plant = simulated.result()
     ingest(config, spark, say=say)
     demo_folder.seal(folder, config)
-    counts = refine(config, spark, say=say)
+    refine(config, spark, say=say)
 
     say("Finding why pumps leak")
     [findings] = analyze_lake(config, TARGET, fail=FAIL, spark=spark)
@@ -96,15 +95,16 @@ def run_demo(
     )
     result.write_report(folder / "forecast.html")
     forecasts.publish(lake, result, "good parts")
-    return Outcome(plant, counts, findings, recall, result.table)
+    return Outcome(plant, findings, recall, result.table)
 
 
-def _run_plant(folder: Path, seed: int) -> Plant:
+def _run_plant(folder: Path, zone: ZoneInfo, seed: int) -> Plant:
     """Land what the plant sends. The machine's last cycles pass through a server and collector."""
     plant = simulate_plant(seed)
-    write_files(folder / "drop", seed)
     in_order = sorted(plant.samples, key=lambda sample: sample.time_us)
-    since_us = [s.time_us for s in in_order if s.tag == "cycle_counter"][-LIVE_CYCLES]
+    starts_us = [sample.time_us for sample in in_order if sample.tag == "cycle_counter"]
+    write_files(folder / "drop", starts_us, zone, seed)
+    since_us = starts_us[-LIVE_CYCLES]
     live = [s for s in in_order if s.asset == cell.MACHINE and s.time_us >= since_us]
     recorded = [s for s in in_order if s.asset != cell.MACHINE or s.time_us < since_us]
     state = {sample.tag: sample for sample in recorded if sample.asset == cell.MACHINE}

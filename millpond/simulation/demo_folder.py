@@ -14,7 +14,15 @@ from millpond.pipelines.tables import all_tables
 
 CONFIG = "millpond.toml"
 _RECEIPT = ".millpond-demo.json"
-_RESULTS = ("lake", "report.html", "causes.csv", "affected_*.csv", "recall.csv", "forecast.html")
+_RESULTS = (
+    "lake",
+    "drop",
+    "report.html",
+    "forecast.html",
+    "causes.csv",
+    "recall.csv",
+    "affected_*.csv",
+)
 
 
 def prepare(folder: Path) -> Config:
@@ -40,20 +48,24 @@ def prepare(folder: Path) -> Config:
 
 
 def seal(folder: Path, config: Config) -> None:
-    """Note what bronze holds, so that a later run can tell if a user has loaded more."""
-    receipt = _read_receipt(folder) | {"bronze": _bronze_rows(config)}
+    """Note what was dropped and loaded, so that a later run can tell if a user has added more."""
+    receipt = _read_receipt(folder) | {"bronze": _bronze_rows(config), "drop": _dropped(folder)}
     (folder / _RECEIPT).write_text(json.dumps(receipt))
 
 
 def _why_not_ours(folder: Path, results: list[Path]) -> str | None:
     config = folder / CONFIG
     if not (receipt := _read_receipt(folder)):
-        taken = [path for path in (config, folder / "drop", *results) if path.exists()]
+        taken = [path for path in (config, *results) if path.exists()]
         return f"{taken[0]} was not made by the demo" if taken else None
     if config.exists() and _digest(config.read_bytes()) != receipt.get("config"):
         return f"{config} has been changed"
+    if "bronze" not in receipt:  # That run was stopped before it had loaded its own data.
+        return None
+    if added := sorted(set(_dropped(folder)) - set(receipt["drop"])):
+        return f"{folder / added[0]} was not made by the demo"
     lake = Config.model_validate({}, context={"folder": folder.absolute()})
-    if "bronze" in receipt and Counter(_bronze_rows(lake)) - Counter(receipt["bronze"]):
+    if Counter(_bronze_rows(lake)) - Counter(receipt["bronze"]):
         return f"{folder / 'lake'} holds data that the demo did not load"
     return None
 
@@ -69,6 +81,11 @@ def _bronze_rows(config: Config) -> dict[str, int]:
     reader = LakeReader(config.lake)
     bronze = (table for table in all_tables().values() if table.layer == "bronze")
     return {table.name: len(reader.read(table, ["batch"])) for table in bronze}
+
+
+def _dropped(folder: Path) -> list[str]:
+    files = (path for path in folder.glob("drop/**/*") if path.is_file())
+    return [path.relative_to(folder).as_posix() for path in files]
 
 
 def _digest(content: bytes) -> str:

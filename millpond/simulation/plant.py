@@ -91,7 +91,7 @@ def simulate_plant(seed: int = 0) -> Plant:
             label=f"H{index + 1:05}",
             die="D-417" if index < 0.3 * len(starts) else "D-522",
             stumbles=rng.random() < _STUMBLE_RATE,
-            wear=0.4 * max(0, 4 * index / len(starts) - 3),
+            wear=0.7 * max(0, 4 * index / len(starts) - 3),
         )
         for index, start in enumerate(starts)
     ]

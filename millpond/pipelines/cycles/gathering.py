@@ -25,10 +25,10 @@ def probe(
     """Return what each window holds, hour by hour."""
     found: list[list[Hour]] = [[] for _ in windows]
     if windows:
+        readings = _readings(lake, machines, windows)
         last = F.max(F.struct("time_us", "reading_id", "number", "text"))
         hours = (
-            _readings(lake, machines, windows)
-            .groupBy("window", F.floor(F.col("time_us") / HOUR_US))
+            readings.groupBy("window", F.floor(F.col("time_us") / HOUR_US))
             .agg(F.min("time_us").alias("first_us"), last.alias("last"))
             .select("window", "first_us", "last.*")
             .toArrow()
