@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from paho.mqtt import client as paho
-from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
+from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
@@ -193,7 +193,9 @@ class MqttSource:
         if not waiting:
             return
         self._note.covered_us = waiting[-1][1]
-        self._save(self._stream.messages([(m.topic, m.payload, at_us) for m, at_us in waiting]))
+        self._save(
+            self._stream.messages([(m.topic, bytes(m.payload), at_us) for m, at_us in waiting])
+        )
         metrics.SAMPLES.labels(self._name).inc(len(waiting))
         for message, _ in waiting:
             client.ack(message.mid, message.qos)
@@ -216,6 +218,6 @@ def _has_input(client: paho.Client, seconds: float) -> bool:
     return bool(is_buffered or select.select([connection], [], [], seconds)[0])
 
 
-def _check(code: paho.MQTTErrorCode) -> None:
+def _check(code: MQTTErrorCode) -> None:
     if code:
         raise ConnectionError(paho.error_string(code))

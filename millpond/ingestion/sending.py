@@ -81,6 +81,10 @@ class Kafka:
         return KafkaProducer(
             **self._options,
             acks="all",
+            # Once one record is too large, an idempotent producer says the same of every other.
+            # The batches' own ids tell a repeat, and one request at a time keeps their order.
+            enable_idempotence=False,
+            max_in_flight_requests_per_connection=1,
             batch_size=wire.RECORD_BYTES,
             max_request_size=_LARGEST_RECORD_BYTES,
             max_block_ms=10_000,

@@ -125,8 +125,11 @@ def parse(record: bytes) -> AnyBatch:
     except ValidationError as error:
         first = error.errors(include_url=False)[0]
     place = ".".join(str(step) for step in first["loc"][1:])
-    if place == "version" and first["type"] != "missing":
-        raise ValueError(f"wire format version {first['input']!r:.20} is unknown to this release")
+    version = first["input"] if place == "version" and first["type"] != "missing" else VERSION
+    if first["type"] == "union_tag_invalid":
+        version = first["input"].get("version", VERSION)
+    if version != VERSION:
+        raise ValueError(f"wire format version {version!r:.20} is unknown to this release")
     reason = first["msg"].removeprefix("Value error, ")[:200]
     raise ValueError(
         f"malformed batch: {place}: {reason}" if place else f"malformed batch: {reason}"

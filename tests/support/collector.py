@@ -10,12 +10,16 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from millpond.ingestion import unpack
 from tests.support.machine import MILLPOND, free_port, wait_until
+from tests.support.network import is_listening
 
 ASSET = "acme/aachen/hpdc1"
 
 
 def opcua_section(url, *lines, asset=ASSET, security="none"):
-    head = f'[[opcua]]\nasset = "{asset}"\nurl = "{url}"\nsecurity = "{security}"'
+    """Return a section that publishes often, so that tests wait less."""
+    head = (
+        f'[[opcua]]\npublishing_ms = 100\nasset = "{asset}"\nurl = "{url}"\nsecurity = "{security}"'
+    )
     return "\n".join([head, *lines, ""])
 
 
@@ -72,9 +76,9 @@ class Collector:
             )
         return self
 
-    def stop(self):
-        """Send SIGTERM, and check that it ends well."""
-        self.process.send_signal(signal.SIGTERM)
+    def stop(self, number=signal.SIGTERM):
+        """Send a signal, and check that it ends well."""
+        self.process.send_signal(number)
         assert self.process.wait(120) == 0, self.log
         assert "Traceback" not in self.log, self.log
 
@@ -114,6 +118,14 @@ class Collector:
             return sum(count in numbers for numbers in self.landed().numbers.values()) >= tags
 
         self.wait_until(has_landed, f"count {count} to land")
+
+    def wait_for_gaps(self, count=1):
+        self.wait_until(lambda: len(self.landed().gaps) >= count, "a gap to land")
+        return self.landed().gaps
+
+    def wait_for_metric(self, name, value):
+        self.wait_until(lambda: is_listening(self.metrics_port), "the metrics")
+        self.wait_until(lambda: self.metric(name) >= value, f"{name} to reach {value}")
 
     def metric(self, name):
         """Return the sum of a metric over its labels."""

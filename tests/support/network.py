@@ -32,6 +32,12 @@ class Proxy:
         self._close_all()
         self._is_cut = False
 
+    def carry(self, data, target):
+        if self._is_cut:
+            self.swallowed += len(data)
+        else:
+            target.sendall(data)
+
     def __enter__(self):
         return self
 
@@ -61,10 +67,7 @@ class Proxy:
     def _forward(self, source, target):
         with contextlib.suppress(OSError):
             while data := source.recv(1 << 16):
-                if self._is_cut:
-                    self.swallowed += len(data)
-                else:
-                    target.sendall(data)
+                self.carry(data, target)
         _close(source)
         if not self._is_cut:
             _close(target)

@@ -55,8 +55,8 @@ class NodeServer:
     __enter__ = start
 
     def __exit__(self, *_):
-        self.process.kill()
-        self.process.communicate()
+        with self.process:
+            self.process.kill()
 
     @property
     def count(self):

@@ -19,6 +19,10 @@ def counter_nodes(tags):
     return f"nodes = {{ {', '.join(nodes)} }}"
 
 
+def microseconds(time):
+    return round(time.timestamp() * 1e6)
+
+
 class CounterServer:
     """Variables Machine/c0, c1, ... that all hold `.count`, which starts at 0.
 
@@ -74,14 +78,31 @@ class CounterServer:
     def step(self, times=1):
         async def steps():
             for _ in range(times):
-                await self._step()
+                await self.count_up()
 
         self.run(steps())
+
+    @property
+    def subscriptions(self):
+        return list(self.server.iserver.subscription_service.subscriptions.values())
+
+    def seconds_since(self, count):
+        return (datetime.now(UTC) - self.times[count]).total_seconds()
+
+    def unexplained(self, delivered):
+        """Return the (tag, count) pairs that were neither delivered nor lie in a recorded gap."""
+        numbers, gaps, missing = delivered.numbers, delivered.gaps, []
+        for tag in (f"c{i}" for i in range(self.tags)):
+            spans = [(gap.start_us, gap.end_us) for gap in gaps if gap.tag in (None, tag)]
+            for count in set(range(self.count + 1)) - set(numbers[tag]):
+                if not any(a <= microseconds(self.times[count]) <= b for a, b in spans):
+                    missing.append((tag, count))
+        return missing
 
     def resume(self):
         async def tick():
             while self._is_ticking:
-                await self._step()
+                await self.count_up()
                 await asyncio.sleep(1 / self.hz)
 
         self._is_ticking = True
@@ -119,7 +140,7 @@ class CounterServer:
         )
         await self.server.write_attribute_value(node_id, self._value())
 
-    async def _step(self):
+    async def count_up(self):
         self.times.append(datetime.now(UTC))
         value = self._value()
         for counter in self.counters:

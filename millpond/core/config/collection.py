@@ -172,7 +172,7 @@ class OpcUaConfig(Group, Login):
     def all_groups(self) -> dict[str | None, Group]:
         """The named groups, which take the settings they lack from the server's, then its own."""
         shared = self.model_dump(include={"sampling_ms", "queue", "deadband", "trigger"})
-        named = {
+        named: dict[str | None, Group] = {
             name: Group(**shared | group.model_dump(exclude_unset=True))
             for name, group in self.groups.items()
         }

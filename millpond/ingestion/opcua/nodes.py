@@ -85,7 +85,7 @@ def _step(segment: str, rest: _Rest) -> list[_Rest]:
         return [rest]
     if rest[0] == "**":
         return [rest, *_step(segment, rest[1:])]
-    matches = re.fullmatch(".*".join(map(re.escape, rest[0].split("*"))), segment)
+    matches = re.fullmatch(".*".join(map(re.escape, rest[0].split("*"))), segment, re.S)
     return [rest[1:]] if matches else []
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from millpond.ingestion.opcua.decode import NO_TIME, Integers, Values
 
-# The info type "DataValue" and its overflow bit (OPC 10000-4, 7.38). The code still reads Good.
+# The info type "DataValue" and its overflow bit (OPC 10000-4). The code still reads Good.
 _INFO_BITS, _OVERFLOW = 0xC80, 0x480
 _NEVER = np.iinfo(np.int64).max
 
@@ -18,23 +18,20 @@ class Backlog:
 
     def __init__(self, queues: Integers, began_us: int, follows_break: bool) -> None:
         can_tell = (queues > 1) | ((queues == 1) & follows_break)
-        self._queues = np.where(can_tell, queues, _NEVER)
+        self._room = np.where(can_tell, queues, _NEVER)
         self._began_us = began_us
-        self._counts = np.zeros(len(queues), np.int64)
-        self._first_us = np.full(len(queues), _NEVER)
 
     def add(self, values: Values) -> tuple[list[int], int]:
-        """Return the handles newly found to have lost values, and when the last loss ended."""
-        is_known = values.handle < len(self._queues)
+        """Return the handles newly found to have lost values, and by when the loss had ended."""
+        is_known = values.handle < len(self._room)
         times = np.where(values.server_us == NO_TIME, values.source_us, values.server_us)
         was_queued = is_known & (times <= self._began_us)
-        times[times == NO_TIME] = self._began_us
-        np.minimum.at(self._first_us, values.handle[was_queued], times[was_queued])
-        self._counts += np.bincount(values.handle[was_queued], minlength=len(self._queues))
+        self._room -= np.bincount(values.handle[was_queued], minlength=len(self._room))
 
-        full = np.flatnonzero(self._counts >= self._queues)
-        self._queues[full] = _NEVER
+        # The bit is on the oldest value that was kept, which dates the loss.
         is_flagged = is_known & (values.status & _INFO_BITS == _OVERFLOW)
-        handles = np.union1d(full, values.handle[is_flagged])
-        end_us = max(self._first_us[full].max(initial=0), times[is_flagged].max(initial=0))
-        return handles.tolist(), int(end_us)
+        self._room[values.handle[is_flagged]] = _NEVER
+        full = np.flatnonzero(self._room <= 0)
+        self._room[full] = _NEVER
+        end_us = max(times[is_flagged].max(initial=0), self._began_us if len(full) else 0)
+        return sorted({*full.tolist(), *values.handle[is_flagged].tolist()}), int(end_us)

@@ -33,7 +33,7 @@ class SilenceError(TimeoutError):
 
 @dataclass
 class Delivery:
-    """Messages in a row. Times are those at which the server sent the first and the last."""
+    """Messages in a row. Times are those of the server's first and last answer to Publish."""
 
     next_sequence: int
     runs: list[Run] = field(default_factory=list)
@@ -117,6 +117,7 @@ async def _publish(
     else:
         await _republish(session, subscription, missed, delivery)
         _take(response, delivery, counts=True)
+    delivery.first_us = delivery.first_us or delivery.last_us
     delivery.has_more = has_more
     # Also those stored before a crash, or the server would hold them for good.
     behind = ((delivery.next_sequence - number) % _SEQUENCES for number in unacknowledged)
@@ -147,7 +148,6 @@ def _take(message: Reader, delivery: Delivery, counts: bool) -> None:
     """Add a NotificationMessage. A keep-alive has no data, and names the number that comes next."""
     sequence = Primitives.UInt32.unpack(message)
     delivery.last_us = int(unix_us(Primitives.Int64.unpack(message))) or wire.now_us()
-    delivery.first_us = delivery.first_us or delivery.last_us
     try:
         notifications = [message.extension() for _ in range(message.count())]
         for notification in notifications:
