@@ -118,7 +118,7 @@ def _may_be_grouped(texts: pa.Array, mark: str) -> bool:
     lengths = np.diff(offsets)
     fitting = (lengths >= 5) & (lengths <= 8)
     grouped = (data[offsets[1:][fitting] - 4] == ord(mark)) & (data[offsets[:-1][fitting]] != 48)
-    return bool(marks) and np.count_nonzero(grouped) == marks
+    return bool(marks and np.count_nonzero(grouped) == marks)
 
 
 def _inferred(texts: pa.Array, habits: _Habits, where: Locate, stored_as_numbers: bool) -> pa.Array:
@@ -128,7 +128,13 @@ def _inferred(texts: pa.Array, habits: _Habits, where: Locate, stored_as_numbers
     kind = kind or _usual_kind(texts)
     if kind == "time":
         parsed = habits.read_times(texts)
-        return texts if _mostly_bad(parsed, times.AMBIGUOUS) else parsed.or_raise(texts, where)
+        # Codes like 4711-20-03 only look like dates.
+        impossible = len(parsed.problems.get(times.NOT_A_TIME, ()))
+        return (
+            texts
+            if 2 * impossible > len(texts) - texts.null_count
+            else parsed.or_raise(texts, where)
+        )
     if kind == "text" or _is_key(texts):
         return texts
     parsed = habits.read_numbers(texts, stored_as_numbers)
@@ -170,21 +176,15 @@ def _is_key(texts: pa.Array) -> bool:
     return bool(pc.any(pc.match_substring_regex(texts, pattern)).as_py())
 
 
-def _mostly_bad(parsed: cells.Parsed, except_for: str) -> bool:
-    bad = sum(len(rows) for reason, rows in parsed.problems.items() if reason != except_for)
-    return bad > len(parsed.values) - parsed.values.null_count + len(
-        parsed.problems.get(except_for, ())
-    )
-
-
 def _is_labels(texts: pa.Array, parsed: cells.Parsed, whole: bool) -> bool:
     """Tell codes that are often digits (`1, 2, 2B, manual`) from measurements with a slip."""
     if numbers.AMBIGUOUS in parsed.problems:
         return False
     odd = pc.unique(texts.filter(arrays.from_numpy(parsed.bad)))
     good = len(pc.unique(parsed.values.drop_null()))
-    if len(odd) > good:
-        return True
-    if not whole or numbers.NOT_A_NUMBER not in parsed.problems:
+    sample = odd.slice(0, _SAMPLE).to_pylist()
+    if len(odd) > good or all(re.fullmatch(r"\d+([.,]\d+){2,}", cell) for cell in sample):
+        return numbers.NOT_A_NUMBER in parsed.problems or whole
+    if not whole or any(re.search(r"\d[.,]\d", cell) for cell in sample):
         return False
-    return 9 * len(odd) > good or all(map(_CODE.fullmatch, odd.slice(0, _SAMPLE).to_pylist()))
+    return 9 * len(odd) > good or all(map(_CODE.fullmatch, sample))

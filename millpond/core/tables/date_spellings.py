@@ -117,7 +117,7 @@ def is_date(text: str) -> bool:
 
 @lru_cache(maxsize=1)
 def _patterns() -> list[tuple[re.Pattern[str], tuple[str, ...]]]:
-    patterns = []
+    patterns: list[tuple[re.Pattern[str], tuple[str, ...]]] = []
     for kind in (_DAYS, _DOUBTFUL_DAYS, _PERIODS):
         for form in kind:
             date = form.format_map(_PIECES)

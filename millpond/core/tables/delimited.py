@@ -81,16 +81,34 @@ def _blocks(start: str, text: IO[str]) -> Iterator[str]:
             lines.append(line)
             quotes += line.count('"')
         block = "".join(lines).replace("\0", "").removesuffix("\x1a")
-        yield block if block.endswith("\n") else block + "\n"
+        yield block
         if not (block := text.read(BLOCK_CHARACTERS)):
             return
 
 
 def _grids(blocks: Iterator[str], line: int, separator: str, width: int) -> Iterator[Grid]:
     for block in blocks:
+        cut_short = []
+        if not block.endswith("\n"):
+            *before, last = block.rsplit("\n", 6)
+            if _is_cut_short(last, before[-5:], separator, width):
+                reason = "is cut short: the file ends in the middle of it. Export the file again"
+                cut_short.append(BrokenLine(line + block.count("\n"), reason, last))
+                block = block.removesuffix(last)
+            block += "\n"
         count = block.count("\n")
-        yield _parse(block, line, count, separator, width)
+        parsed = _parse(block, line, count, separator, width)
+        yield replace(parsed, broken=parsed.broken + cut_short)
         line += count
+
+
+def _is_cut_short(last: str, before: list[str], separator: str, width: int) -> bool:
+    """Tell whether a last line with no line end lacks cells that the lines before it all have."""
+    cells = layout.split(last, separator)
+    full = bool(before) and all(len(layout.split(line, separator)) >= width for line in before)
+    return (
+        full and 1 < len(cells) < width and not layout.is_total(cells) and last.count('"') % 2 == 0
+    )
 
 
 def _parse(block: str, line: int, count: int, separator: str, width: int) -> Grid:

@@ -1,5 +1,7 @@
 """A workbook's sheet, brought to the same text as a CSV file so that the same rules read both."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import IO, TYPE_CHECKING
 
 from millpond.core.errors import InputError, suggest
@@ -19,12 +21,23 @@ def sheet_rows(stream: IO[bytes], name: str, sheet: str | None) -> tuple[list[li
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        chosen = _choose(CalamineWorkbook.from_filelike(stream), name, sheet)
+        workbook = CalamineWorkbook.from_filelike(stream)
+        merges = not name.lower().endswith(".ods")  # Calamine can't tell them there.
+        chosen = _choose(
+            partial(workbook.get_sheet_by_name, load_merged_cells=merges), workbook, name, sheet
+        )
         if chosen.total_height * chosen.total_width > MAX_CELLS:
             raise InputError(f"{name} has over {MAX_CELLS:,} cells. Save it as CSV.")
         rows = chosen.to_python(skip_empty_area=False)
     except CalamineError as error:
         raise InputError(f"{name} can't be read as a workbook: {error}") from None
+    for (top, left), (bottom, right) in (chosen.merged_cell_ranges or ()) if merges else ():
+        # A label that is merged downwards belongs to each of its rows.
+        is_label = top < len(rows) and left < len(rows[top]) and left == right
+        for row in (
+            rows[top + 1 : bottom + 1] if is_label and isinstance(rows[top][left], str) else ()
+        ):
+            row[left] = rows[top][left]
     numeric = set()
 
     def spell(place: int, cell: object) -> str:
@@ -55,7 +68,12 @@ def open_sheet(stream: IO[bytes], name: str, sheet: str | None = None) -> TextTa
     )
 
 
-def _choose(workbook: "CalamineWorkbook", name: str, sheet: str | None) -> "CalamineSheet":
+def _choose(
+    load: Callable[[str], "CalamineSheet"],
+    workbook: "CalamineWorkbook",
+    name: str,
+    sheet: str | None,
+) -> "CalamineSheet":
     from python_calamine import SheetTypeEnum, SheetVisibleEnum
 
     if sheet is not None:
@@ -63,10 +81,10 @@ def _choose(workbook: "CalamineWorkbook", name: str, sheet: str | None) -> "Cala
             raise InputError(
                 f"{name} has no sheet '{sheet}'. {suggest(sheet, workbook.sheet_names)}"
             )
-        return workbook.get_sheet_by_name(found)
+        return load(found)
     for about in workbook.sheets_metadata:
         if about.visible == SheetVisibleEnum.Visible and about.typ == SheetTypeEnum.WorkSheet:
-            candidate = workbook.get_sheet_by_name(about.name)
+            candidate = load(about.name)
             if candidate.height > 1 and candidate.width > 1:
                 return candidate
-    return workbook.get_sheet_by_index(0)
+    return load(workbook.sheet_names[0])

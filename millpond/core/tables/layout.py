@@ -100,7 +100,7 @@ def is_total(row: Row) -> bool:
 def is_note(row: Row, after_gap: bool) -> bool:
     """Tell whether a row near the end is a remark, like `Exported by SAP` or `120 rows`."""
     first, *others = row
-    if any(others) or not others or is_date(first):
+    if any(others) or not others or is_date(first) or re.match(r"\d+[-./]\d", first):
         return False
     return after_gap or first.startswith(("`", "#", "*")) or (" " in first and len(others) > 1)
 
@@ -124,7 +124,8 @@ def _is_header(row: Row, below: list[list[str]], widest: int, gap: bool) -> bool
     next_count = sum(map(bool, below[0]))
     if _is_words(below[0]) and next_count >= count and not _is_units(below[0], below[1:]):
         values_follow = not _is_words(below[-1])
-        if row[0].startswith("#") or (values_follow and (gap or next_count > count)):
+        only_values = len(below) > 1 and len(row) > 1 and all(map(_is_value, below[1]))
+        if row[0].startswith("#") or only_values or (values_follow and (gap or next_count > count)):
             return False
     if row[0].startswith("#") and count < widest:
         return False
@@ -138,7 +139,10 @@ def _is_units(row: Row, below: list[list[str]]) -> bool:
     for place, cell in enumerate(row):
         if not cell:
             continue
-        under = [later[place] for later in below if place < len(later) and later[place]]
+        under = [later[place] for later in below if place < len(later)]
+        under = [other for other in under if not MISSING.fullmatch(other)]
+        if cell != "-" and MISSING.fullmatch(cell):
+            return False
         if under and all(map(_is_value, under)):
             if _is_value(cell) or not (_UNIT.fullmatch(cell) or re.match("(?i)yy|dd|hh", cell)):
                 return False

@@ -186,7 +186,9 @@ def _values(shape: Shape, spelling: _Spelling, decimal: str) -> np.typing.NDArra
         kept = np.hstack([kept, np.tile(np.frombuffer(b"e-2", np.uint8), (len(kept), 1))])
         percent = False
     plain = arrays.from_bytes(np.arange(len(kept) + 1) * kept.shape[1], kept.ravel())
-    values = arrays.to_numpy(plain.cast(pa.float64())) / (100 if percent else 1)
+    values: np.typing.NDArray[np.float64] = arrays.to_numpy(plain.cast(pa.float64())) / (
+        100 if percent else 1
+    )
     return 0 - values if spelling.negative else values
 
 

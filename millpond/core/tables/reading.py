@@ -139,9 +139,9 @@ def _read_parquet(path: Path) -> pa.Table:
     table = pyarrow.parquet.read_table(path)
     if not table.num_columns:
         raise InputError(f"{path} is a folder with no Parquet files or Delta table in it.")
+    # The columns that name partitions come as dictionaries.
     plain = [
-        getattr(f.type, "value_type", None) if pa.types.is_dictionary(f.type) else f.type
-        for f in table.schema
+        kind.value_type if pa.types.is_dictionary(kind) else kind for kind in table.schema.types
     ]
     return table.cast(pa.schema(zip(table.column_names, plain, strict=True)))
 
@@ -151,9 +151,16 @@ def _read_delta(path: str) -> pa.Table:
     from deltalake.exceptions import DeltaError
 
     try:
-        return DeltaTable(path).to_pyarrow_table()
+        delta = DeltaTable(path)
+        # One thread keeps the order of the rows.
+        rows = delta.scan(session_config={"datafusion.execution.target_partitions": "1"})
+        return pa.table(rows).cast(pa.schema(delta.schema().to_arrow()))
     except DeltaError as error:
         raise InputError(f"{path} can't be read without Spark: {error}") from None
+
+
+def _locate(name: str, column: str, row: int) -> str:
+    return f"{name}, row {row + 1}, column '{column}'"
 
 
 def _with_options(table: pa.Table, name: str, options: Options) -> pa.Table:
@@ -162,12 +169,11 @@ def _with_options(table: pa.Table, name: str, options: Options) -> pa.Table:
     as_text, as_dates = options.texts_among(names), options.dates_among(names)
     for place, column in enumerate(names):
         if column in as_dates:
-            where = partial("{}, column '{}', {}".format, name, column)
             typed = times.parse_times(
                 table[place],
                 timezone=options.timezone,
                 day_first=options.day_first,
-                locate=lambda row, where=where: where(f"row {row + 1}"),  # type: ignore[misc]
+                locate=partial(_locate, name, column),
             )
             table = table.set_column(place, column, typed)
         elif column in as_text:

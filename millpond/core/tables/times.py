@@ -106,8 +106,8 @@ def _order_shown(groups: list[Shape]) -> bool | None:
     for shape in groups:
         if (spelling := date_spelling(shape.text)) and "first" in spelling.places:
             first, other = (shape.integers(*spelling.places[name]) for name in ("first", "other"))
-            day_first += np.count_nonzero((first > 12) & (other <= 12))
-            month_first += np.count_nonzero((other > 12) & (first <= 12))
+            day_first += int(((first > 12) & (other <= 12)).sum())
+            month_first += int(((other > 12) & (first <= 12)).sum())
             dotted |= shape.text[spelling.places["first"][1]] == "."
     if day_first or month_first:
         return bool(day_first >= month_first)
@@ -152,7 +152,7 @@ def _days(fields: dict[str, Integers], spelling: DateSpelling) -> tuple[Integers
         fourth = _first_of(year, 1) + 3  # 4 January is always in week 1.
         monday = fourth - (fourth + 3) % 7 + 7 * (week - 1)
         valid &= (week >= 1) & (monday + 3 < _first_of(year + 1, 1))
-        return monday + weekday - 1, valid & (weekday >= 1) & (weekday <= 7)
+        return (monday + weekday - 1).astype(np.int64), valid & (weekday >= 1) & (weekday <= 7)
     month = fields.get("month", spelling.month or 1)
     if "quarter" in fields:
         month = 3 * fields["quarter"] - 2

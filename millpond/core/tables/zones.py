@@ -68,9 +68,10 @@ def _instants(wall: Integers, timezone: str, choice: str) -> Integers:
 def _passes(wall: Integers, twice: Mask, shift: Integers) -> Integers:
     """Return 1 or 2 for each row in the repeated hour whose pass can be told, else 0."""
     passes = np.zeros(len(wall), np.int64)
-    steps = np.sign(np.diff(wall))
-    plain_steps = steps[~(twice[1:] & twice[:-1])]
-    newest_first = (plain_steps if len(plain_steps) else steps).sum() < 0
+    steps = np.diff(wall)
+    # The turn of the clock is a long step against the direction of the rows.
+    turns = twice[1:] & twice[:-1] & (2 * np.abs(steps) > shift[1:])
+    newest_first = np.sign(steps[~turns]).sum() < 0
     forward = slice(None, None, -1 if newest_first else 1)
     wall, twice, shift, settled = wall[forward], twice[forward], shift[forward], passes[forward]
     edges = np.flatnonzero(np.diff(twice, prepend=False, append=False))

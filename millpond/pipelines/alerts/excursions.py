@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from datetime import date
 from functools import partial
 from hashlib import blake2b
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from millpond.core.config.files import AlertConfig
-from millpond.core.control_charts import RULES, ControlLimits, control_limits, rule_breaks
+from millpond.core.control_charts import RULES, ControlLimits, Values, control_limits, rule_breaks
 from millpond.core.tables.arrays import Integers
 from millpond.pipelines.alerts.episodes import Changes, Event, Row, Subject, update
 from millpond.pipelines.files.versions import rows_of
@@ -20,16 +21,37 @@ from millpond.pipelines.load import Load
 from millpond.pipelines.tables.alerts import EXCURSIONS
 from millpond.pipelines.tables.kpis import CAPABILITY
 
-type Baselines = Mapping[str, Mapping[date, ControlLimits]]
-
 BASELINE_DAYS = 7  # How far back a chart looks for a day to take its limits from.
 BASELINE_READINGS = 100  # With fewer, the limits themselves are too unsure.
 _NEAR_READINGS = 10  # Rule breaks this many readings apart, or fewer, belong together.
 _FAR_SIGMAS = 6.0  # One reading this far out is enough.
+_WANDERING = 1.2  # Overall over short-term σ: a correlation of 0.3 between neighbours.
 _WORDINGS = {
     "out_of_tolerance": "{subject.tag} was out of tolerance in {count:,} reading{s}: {detail}",
     "control_chart": "{subject.tag} broke control-chart rules in {count:,} reading{s}: {detail}",
 }
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """What a series was like: its mean, and its short-term and overall standard deviations."""
+
+    mean: float
+    within: float
+    overall: float
+
+    @classmethod
+    def of(cls, values: Values) -> "Baseline | None":
+        limits = control_limits(values)
+        return limits and cls(limits.centre, limits.sigma, float(values.std(ddof=1)))
+
+    @property
+    def wanders(self) -> bool:
+        """Whether neighbouring readings are alike, as a temperature's are. Runs are then normal."""
+        return self.overall > _WANDERING * self.within
+
+
+type Baselines = Mapping[str, Mapping[date, Baseline]]
 
 
 def refresh(load: Load, changed: Scope, changes: Changes) -> None:
@@ -54,10 +76,10 @@ def _baselines(load: Load, scope: Scope) -> Baselines:
     earlier = scope.widened(BASELINE_DAYS, 0).condition("start_time")
     full_days = f"shift = '{WHOLE_DAY}' AND readings >= {BASELINE_READINGS} AND {earlier}"
     days = load.lake.read(CAPABILITY).where(full_days)
-    found = days.select("series_id", "day", "mean", "sigma_within").toArrow().to_pydict()
-    baselines: defaultdict[str, dict[date, ControlLimits]] = defaultdict(dict)
-    for series_id, day, mean, sigma in zip(*found.values(), strict=True):
-        baselines[series_id][day] = ControlLimits(mean, sigma)
+    found = days.select("series_id", "day", "mean", "sigma_within", "sigma_overall").toArrow()
+    baselines: defaultdict[str, dict[date, Baseline]] = defaultdict(dict)
+    for series_id, day, *figures in zip(*found.to_pydict().values(), strict=True):
+        baselines[series_id][day] = Baseline(*figures)
     return dict(baselines)
 
 
@@ -65,17 +87,21 @@ def excursion_rows(settings: AlertConfig, baselines: Baselines, day: Readings) -
     """Return one sensor's excursions on one day."""
     rows = list(_out_of_tolerance(day, settings.quiet_minutes * 60e6))
     for series in day.by_tolerances():
-        if limits := _limits(series, baselines.get(series.series_id, {})):
-            rows += _out_of_control(series, limits, settings)
+        if baseline := _baseline(series, baselines.get(series.series_id, {})):
+            rows += _out_of_control(series, baseline, settings)
     return rows
 
 
-def _limits(series: Series, by_day: Mapping[date, ControlLimits]) -> ControlLimits | None:
-    """Return the latest earlier day's limits or, with none, those of the day's first readings."""
+def _baseline(series: Series, by_day: Mapping[date, Baseline]) -> Baseline | None:
+    """Return the latest earlier day's figures or, with none, those of the day's first readings."""
     today, values = series.readings.day, series.readings.values
     if recent := [day for day in by_day if 0 < (today - day).days <= BASELINE_DAYS]:
         return by_day[max(recent)]
-    return control_limits(values[:BASELINE_READINGS]) if len(values) >= BASELINE_READINGS else None
+    if len(values) < BASELINE_READINGS:
+        return None
+    first = Baseline.of(values[:BASELINE_READINGS])
+    # A few readings show little of how far a signal wanders.
+    return Baseline.of(values) if first and first.wanders else first
 
 
 def _out_of_tolerance(day: Readings, quiet_us: float) -> Iterator[Row]:
@@ -90,10 +116,12 @@ def _out_of_tolerance(day: Readings, quiet_us: float) -> Iterator[Row]:
         yield _row("out_of_tolerance", day, rows, float(excess.max()), detail)
 
 
-def _out_of_control(series: Series, limits: ControlLimits, settings: AlertConfig) -> Iterator[Row]:
+def _out_of_control(series: Series, baseline: Baseline, settings: AlertConfig) -> Iterator[Row]:
     """Yield each cluster of rule breaks that chance is unlikely to make."""
     day = series.readings
-    breaks = rule_breaks(day.values, limits, settings.rules)
+    limits = ControlLimits(baseline.mean, baseline.overall if baseline.wanders else baseline.within)
+    rules = [rule for rule in settings.rules if rule == "beyond_limits" or not baseline.wanders]
+    breaks = rule_breaks(day.values, limits, rules)
     if not breaks or not len(marked := np.flatnonzero(np.any(list(breaks.values()), axis=0))):
         return
     sigmas = np.abs(day.values[marked] - limits.centre) / limits.sigma

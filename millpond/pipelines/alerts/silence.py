@@ -67,7 +67,7 @@ def _heard(load: Load, last_heard: dict[str, int]) -> dict[str, list[int]]:
             f"messages > 0 AND {streams} AND ({unheard})"
         )
         parts.append(windows.selectExpr("source", "last_time AS time"))
-    heard = defaultdict(list)
+    heard: defaultdict[str, list[int]] = defaultdict(list)
     for part in parts:
         from pyspark.sql import functions as F
 

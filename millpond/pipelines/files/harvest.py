@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ import pyarrow as pa
 from millpond.core.config.files import FileFormat
 from millpond.core.errors import InputError
 from millpond.core.tables import arrays
-from millpond.core.tables.arrays import Mask
 from millpond.pipelines.files import mapped, press, run_report, runs
 from millpond.pipelines.files.extracts import Extract, Source, rejected, select, span_of
 from millpond.pipelines.files.interruptions import Interruptions
@@ -83,51 +82,30 @@ class Harvest:
     def read(self, version: Version, source: Source, later: list[Version], is_new: bool) -> None:
         """Take in a file, and fill in its summary. Only a new one gives rejects and a report."""
         row, settings = version.row, source.settings
-        summary = version.summary = {name: row.get(name) for name in FILE_SUMMARIES.names}
-        summary |= {"asset": settings.asset, "readings": 0, "rejects": 0}
-        parts = extracts(source)
-        if settings.format == "run":  # Its id and span decide what replaces it.
-            whole = list(parts)
-            for part in whole:
-                _extend(summary, "start_time", "end_time", part.span)
-                summary["run_id"] = part.run and part.run["run_id"]
-            parts = iter(whole)
+        version.summary = {name: row.get(name) for name in FILE_SUMMARIES.names}
+        version.summary |= {"asset": settings.asset, "readings": 0, "rejects": 0}
+        parts: Iterable[Extract] = _summarised(extracts(source), version.summary)
+        if settings.format == "run":
+            parts = list(parts)  # Its id and span decide what replaces it.
         replaced = [span for other in later if (span := version.replaced_by(other))]
         rank = (row["modified_time"], row["file_id"])
-        constants = {"asset": settings.asset, "origin": settings.format}
-        constants |= {"saved": rank[0], "file_id": rank[1], "derivation": self._number(settings)}
-        curves = []
+        constants = {"asset": settings.asset, "origin": settings.format, "saved": rank[0]}
+        constants |= {"file_id": rank[1], "derivation": self._number(settings)}
         for part in parts:
-            _extend(summary, "start_time", "end_time", part.span)
-            if part.readings:
-                summary["readings"] += len(part.readings["time"])
-                curves += [part.readings] * (settings.format == "run")
-                if kept := select(part.readings, _outside(part.readings["time"], replaced)):
-                    self.readings.add(kept | constants, len(kept["time"]))
-            if part.stops:
-                starts = arrays.to_numpy(part.stops["start_time"].fill_null(part.stops["time"]))
-                _extend(summary, "first_interruption", "last_interruption", span_of(starts))
-                ends = np.maximum(starts, arrays.to_numpy(part.stops["end_time"]))
-                summary["interrupted_until"] = max(
-                    summary["interrupted_until"] or 0, int(ends.max())
-                )
-                if kept := select(part.stops, _outside(part.stops["time"], replaced)):
-                    self.interruptions.add(summary["asset"], rank, kept)
-            if part.rejects:
-                summary["rejects"] += (count := len(part.rejects["line"]))
+            if kept := _outside(part.readings, replaced):
+                self.readings.add(kept | constants, len(kept["time"]))
+            if kept := _outside(part.stops, replaced):
+                self.interruptions.add(version.summary["asset"], rank, kept)
+            if part.rejects and is_new:
                 place = {"source": row["source"], "asset": settings.asset, "file": row["name"]}
-                self.rejects.add(
-                    part.rejects | place | {"time": row["received_time"]}, count * is_new
-                )
+                rejects = part.rejects | place | {"time": row["received_time"]}
+                self.rejects.add(rejects, len(part.rejects["line"]))
             if part.run:
-                run = part.run | {"asset": settings.asset, "sha256": row["sha256"]}
-                if run["finished"]:
-                    run["report"] = run_report.report_path(
-                        run["asset"], run["run_id"], run["sha256"]
-                    )
-                    if is_new:
-                        page = run_report.render_run(run, curves, source.timezone)
-                        self.lake.storage.write(run["report"], page.encode())
+                run = _run_row(part.run, version)
+                if is_new and run["finished"]:
+                    curves = [other.readings for other in parts if other.readings]
+                    page = run_report.render_run(run, curves, source.timezone)
+                    self.lake.storage.write(run["report"], page.encode())
                 if not any(first <= run["start_time"] <= last for first, last in replaced):
                     self._add_run(run, (run["finished"], *rank))
 
@@ -145,15 +123,40 @@ class Harvest:
         return self.derivations.index(settings)
 
 
+def _run_row(run: dict[str, Any], version: Version) -> dict[str, Any]:
+    asset, sha256 = version.summary["asset"], version.row["sha256"]
+    report = run_report.report_path(asset, run["run_id"], sha256) if run["finished"] else None
+    return run | {"asset": asset, "sha256": sha256, "report": report}
+
+
+def _summarised(parts: Iterator[Extract], summary: dict[str, Any]) -> Iterator[Extract]:
+    """Pass a file's extracts on, filling in its row of silver.files."""
+    for part in parts:
+        _extend(summary, "start_time", "end_time", part.span)
+        summary["readings"] += len(part.readings["time"]) if part.readings else 0
+        summary["rejects"] += len(part.rejects["line"]) if part.rejects else 0
+        if part.run:
+            summary["run_id"] = part.run["run_id"]
+        if part.stops:
+            starts = arrays.to_numpy(part.stops["start_time"].fill_null(part.stops["time"]))
+            _extend(summary, "first_interruption", "last_interruption", span_of(starts))
+            until = max(starts.max(), arrays.to_numpy(part.stops["end_time"]).max())
+            summary["interrupted_until"] = max(summary["interrupted_until"] or 0, int(until))
+        yield part
+
+
 def _extend(summary: dict[str, Any], first: str, last: str, span: Range | None) -> None:
     if span:
         known = span if summary[first] is None else (summary[first], summary[last])
         summary[first], summary[last] = min(known[0], span[0]), max(known[1], span[1])
 
 
-def _outside(times: pa.Array, spans: list[Range]) -> Mask:
-    micros = arrays.to_numpy(times)
+def _outside(columns: dict[str, Any] | None, spans: list[Range]) -> dict[str, Any] | None:
+    """Return the rows whose time is in none of these spans."""
+    if not columns or not spans:
+        return columns
+    micros = arrays.to_numpy(columns["time"])
     outside = np.ones(len(micros), np.bool_)
     for first, last in spans:
         outside &= (micros < first) | (micros > last)
-    return outside
+    return select(columns, outside)

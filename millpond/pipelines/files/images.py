@@ -60,7 +60,7 @@ def refine(load: Load) -> None:
 def _read(load: Load, settings: Settings, versions: list[Version]) -> list[Row]:
     rows, rejects = [], []
     for version, source in with_sources(load.lake, settings, versions):
-        row = version.row | {"asset": source.settings.asset}
+        row: Row = version.row | {"asset": source.settings.asset}
         try:
             picture = pictures.read_picture(source)
         except InputError as error:

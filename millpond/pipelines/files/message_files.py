@@ -41,7 +41,9 @@ def read_messages(stream: IO[bytes], name: str, encoding: str) -> Iterator[Messa
                     raise InputError(f"{name} is too large for one JSON text. Write JSON Lines.")
                 return
             for number, line in chain([(number, first)], lines):  # noqa: B020
-                if (line := line.strip(" \t\n\0\x1a\ufeff,")) and not line.startswith(("#", "//")):
+                if (line := line.strip(" \t\n\0\x1a\ufeff,")) and not line.startswith(
+                    ("#", "//", "```")
+                ):
                     yield _read_line(number, line)
     except InputError as error:
         yield BadLine(None, str(error), "")

@@ -74,8 +74,15 @@ def _stops(block: Block, time: pa.Array) -> dict[str, pa.Array]:
         "start_time": start,
         "end_time": _with_durations(block, start, end),
         "order_type": block.labels("order_type", str.upper),
-        "order_number": block.labels("order_number", lambda text: re.sub("^0+$", "", text)),
+        "order_number": block.labels("order_number", _order_number),
     }
+
+
+def _order_number(text: str) -> str:
+    """Undo a spreadsheet's thousands marks. An exporter's zero means that there is no order."""
+    if re.fullmatch(r"\d{1,3}([,.\s]\d{3})+", text):
+        return re.sub(r"\D", "", text)
+    return text if text.strip("0.,") else ""
 
 
 def _start_and_end(block: Block, time: pa.Array) -> tuple[pa.Array, pa.Array]:

@@ -154,7 +154,7 @@ def _samples(
             if set(map(fold, variables)) <= set(headings[1:width]):
                 order = [0, *(headings.index(fold(name)) for name in variables)]
         elif len(cells) < width or not all(MISSING.fullmatch(c.strip()) for c in cells[width:]):
-            reason = f"the line has {len(cells) - 1} values, and the process has {width - 1}"
+            reason = f"the process has {width - 1} variables, and the line has {len(cells) - 1}"
             rejects.append((place + 1, reason, line))
         else:
             rows.append(cells[:width])

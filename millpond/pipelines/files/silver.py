@@ -43,9 +43,11 @@ def new_files(load: Load, where: str, changed: list[str]) -> list[Version]:
     if changed:
         found.append(load.lake.read(FILES).where(one_of("source", changed)))
     rows = [row for part in found for row in rows_of(part.where(where).drop("content").toArrow())]
-    if changed and rows:
-        of_these = f"file IS NOT NULL AND {one_of('source', changed)}"
-        load.lake.delete(REJECTS, f"{of_these} AND {one_of('file', (row['name'] for row in rows))}")
+    if again := [row for row in rows if row["source"] in changed]:
+        # What was rejected under the old settings may be good under the new.
+        names = one_of("file", (row["name"] for row in again))
+        load.lake.delete(REJECTS, f"{one_of('source', changed)} AND {names}")
+        load.touch(REJECTS, {Span("", row["received_time"], row["received_time"]) for row in again})
     return list({row["file_id"]: Version(row) for row in rows}.values())
 
 

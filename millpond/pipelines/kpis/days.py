@@ -33,6 +33,11 @@ class Period:
     shift: str
     stretches: tuple[tuple[int, int], ...]
 
+    def meets(self, stretch: tuple[int, int]) -> bool:
+        """Tell whether a stretch of time begins in this period, or runs into it."""
+        first, last = stretch
+        return any(start <= first < end or first < start < last for start, end in self.stretches)
+
     def columns(self, asset: str) -> dict[str, Any]:
         start = self.stretches[0][0]
         return {"asset": asset, "day": self.day, "shift": self.shift, "start_time": start}
@@ -161,7 +166,7 @@ def _scope(load: Load, step: str, spans: Iterable[Span], *settings: object) -> S
     calendar = calendar_of(load.config)
     if settings_changed(load, step, calendar.zone.key, calendar.shifts, *settings):
         return Scope(calendar, None)
-    days = defaultdict(set)
+    days: defaultdict[str, set[date]] = defaultdict(set)
     for span in spans:
         days[span.asset].update(days_from(*map(calendar.day_of, (span.start_us, span.end_us))))
     return Scope(calendar, dict(days))

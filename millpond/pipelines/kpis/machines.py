@@ -6,10 +6,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from millpond.core.tables.names import fold
 from millpond.pipelines.conditions import instant, one_of, text
 from millpond.pipelines.files.versions import rows_of
 from millpond.pipelines.kpis.days import ONE_DAY, Period, Scope, days_from
-from millpond.pipelines.kpis.downtime import Stop, machine_kpis, pareto
+from millpond.pipelines.kpis.downtime import Cause, Stop, Stretch, machine_kpis, pareto
 from millpond.pipelines.load import Load
 from millpond.pipelines.tables.files import FILE_SUMMARIES, INTERRUPTIONS
 from millpond.pipelines.tables.kpis import DOWNTIME_CAUSES, MACHINE_KPIS
@@ -23,17 +24,20 @@ _MINUTE_US = 60_000_000
 
 
 def refresh(load: Load, scope: Scope) -> None:
-    """Write a row for each period of each day that a stop, a count or a press file falls on."""
-    stops, counts = _stops(load, scope), _counts(load, scope)
+    """Write a row for each day and shift that a stop, a count or a press file falls in."""
+    stops, counts, exported = _stops(load, scope), _counts(load, scope), _exported(load, scope)
     ideal = load.config.kpis.ideal_cycle_seconds
     figures: list[dict[str, Any]] = []
     causes: list[dict[str, Any]] = []
-    for asset, day in sorted({*stops, *counts, *_exported_days(load, scope)}):
+    for asset, day in sorted({*stops, *counts, *exported}):
         if not scope.covers(asset, day):
             continue
         own = stops.get((asset, day), [])
+        known = [*exported.get((asset, day), ()), *((stop.start, stop.end) for stop in own)]
         for period in scope.calendar.periods(day):
             made = _made(counts.get((asset, day)), period)
+            if not (made and any(made)) and not any(map(period.meets, known)):
+                continue
             found = machine_kpis(own, period.stretches, made, ideal.get(asset))
             figures.append(period.columns(asset) | found)
             causes += [period.columns(asset) | row for row in pareto(own, period.stretches)]
@@ -61,24 +65,30 @@ def _days(scope: Scope, row: dict[str, Any]) -> list[Day]:
 
 
 def _stops(load: Load, scope: Scope) -> dict[Day, list[Stop]]:
+    if not load.lake.exists(INTERRUPTIONS):
+        return {}
+    rows = rows_of(load.lake.read(INTERRUPTIONS).where(_reaching(scope)).toArrow())
     stops = defaultdict(list)
-    if load.lake.exists(INTERRUPTIONS):
-        for row in rows_of(load.lake.read(INTERRUPTIONS).where(_reaching(scope)).toArrow()):
-            cause = (row["category"], row["cause_number"], row["description"])
-            for day in _days(scope, row):
-                stops[day].append(
-                    Stop(row["start_time"], row["end_time"], bool(row["planned"]), cause)
-                )
+    causes: dict[tuple[Day, str], Cause] = {}
+    for row in sorted(rows, key=lambda row: (row["start_time"], row["interruption_id"])):
+        written = (row["category"], row["cause_number"], row["description"])
+        # Operators word one cause number in many ways. The day's first wording stands for all.
+        meaning = fold(f"{row['category']}/{row['cause_number'] or row['description']}")
+        for day in _days(scope, row):
+            cause = causes.setdefault((day, meaning), written)
+            stops[day].append(Stop(row["start_time"], row["end_time"], bool(row["planned"]), cause))
     return stops
 
 
-def _exported_days(load: Load, scope: Scope) -> set[Day]:
-    """Return the days that press files cover: one with no stop had no downtime."""
-    if not load.lake.exists(FILE_SUMMARIES):
-        return set()
-    files = load.lake.read(FILE_SUMMARIES).where(f"format = 'press' AND ({_reaching(scope)})")
-    rows = rows_of(files.select("asset", "start_time", "end_time").toArrow())
-    return {day for row in rows for day in _days(scope, row)}
+def _exported(load: Load, scope: Scope) -> dict[Day, list[Stretch]]:
+    """Return the times that press files cover: with no stop in them, there was no downtime."""
+    spans = defaultdict(list)
+    if load.lake.exists(FILE_SUMMARIES):
+        files = load.lake.read(FILE_SUMMARIES).where(f"format = 'press' AND ({_reaching(scope)})")
+        for row in rows_of(files.select("asset", "start_time", "end_time").toArrow()):
+            for day in _days(scope, row):
+                spans[day].append((row["start_time"], row["end_time"]))
+    return spans
 
 
 def _counts(load: Load, scope: Scope) -> dict[Day, Counts]:
