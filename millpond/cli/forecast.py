@@ -206,7 +206,9 @@ def _read(source: str, engine: str, lake: Lake | None, options: dict[str, Any]) 
         on_spark = engine == "spark" or lake.config.catalog
         return (lake if on_spark else LakeReader(lake.config)).read(find_table(source))
     path, remote = Path(source), source.startswith(("s3a://", "abfss://", "gs://", "hdfs://"))
-    files = path.rglob("*.parquet") if path.is_dir() else [path] * (path.suffix == ".parquet")
+    files = list(path.rglob("*.parquet")) if path.is_dir() else [path] * (path.suffix == ".parquet")
+    if remote or files:  # These have types, so their columns need no second pass.
+        options |= {"text_columns": (), "date_columns": ()}
     huge = sum(file.stat().st_size for file in files if file.is_file()) > _LOCAL_BYTES
     if engine == "local" or (engine == "auto" and not remote and not huge):
         return read_table(source, **options)

@@ -1,4 +1,4 @@
-"""Accuracy by level on periods that the forecast did not see, beside the seasonal naive forecast."""
+"""Accuracy by level on periods that the forecast did not see, beside seasonal naive."""
 
 from dataclasses import replace
 
@@ -44,7 +44,7 @@ def score(series: pa.Table, plan: Plan) -> pa.Table:
     known = ~np.isnan(actual)
 
     def mean(values: np.ndarray, counted: np.ndarray = known) -> np.ndarray:
-        return np.ma.masked_array(values, ~counted).mean(axis=1).filled(np.nan)
+        return np.asarray(np.ma.masked_array(values, ~counted).mean(axis=1).filled(np.nan))
 
     changes = np.abs(history[:, season:] - history[:, :-season])
     scale = mean(changes, ~np.isnan(changes))
@@ -60,7 +60,7 @@ def score(series: pa.Table, plan: Plan) -> pa.Table:
 
 
 def by_level(scores: pa.Table) -> pa.Table:
-    """Average over each level's series, and then over all. Series that never varied are left out."""
+    """Average over each level's series, then over all, leaving out those that never varied."""
     means = [("mase", "count"), ("row", "min"), *((name, "mean") for name in _SCORES)]
     everything = scores.set_column(1, "level", pa.repeat("all series", len(scores)))
     parts = [scores] if len(scores["level"].unique()) == 1 else [scores, everything]

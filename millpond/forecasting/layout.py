@@ -10,6 +10,7 @@ import pyarrow as pa
 from millpond.core.errors import InputError
 from millpond.core.tables import find_column, match_column, try_times
 from millpond.core.tables.times import AMBIGUOUS
+from millpond.forecasting.arrays import Floats
 from millpond.forecasting.hierarchy import Structure, parse_structure
 
 type Names = str | Sequence[str]
@@ -125,7 +126,7 @@ def find_layout(
         return Layout(every, groups, structures, *shape)
     if not time or not value:
         raise InputError(
-            "Name the columns with --time and --value, or give a table with a column for each period."
+            "Name the columns with --time and --value, or give a column for each period."
         )
     time = find_column(names, time)
     measures, kpis = _kpis(names, value)
@@ -163,11 +164,11 @@ def _kpis(names: list[str], value: Names) -> tuple[tuple[str, ...], tuple[Kpi, .
     return tuple(measures), tuple(kpis)
 
 
-def refuse_summed_ratio(name: str, largest: float) -> None:
+def refuse_summed_ratio(name: str, amounts: Floats) -> None:
     """Stop before adding up a column whose name and size both say that it is a ratio."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
     limit = 100 if re.search("%|pct|percent|yield|oee|fpy", words) else 1
-    if _RATIO.search(words) and largest <= limit:
+    if _RATIO.search(words) and not (np.abs(amounts) > limit).any():
         raise InputError(
             f"'{name}' looks like a ratio, which can't be summed. Give its numerator and "
             "denominator, as in --value good/total. If it is an amount, rename the column."

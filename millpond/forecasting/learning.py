@@ -28,7 +28,7 @@ _PRIOR_SERIES = 30
 # A model with 10% more error than the rest gets exp(−_KEENNESS / 10) of their weight.
 _KEENNESS = 8.0
 # Errors on new data exceed a fitted model's own estimate by about this much.
-_OPTIMISM = 1.1
+_OPTIMISM = 1.05
 
 type Trial = tuple[Fits, Floats]
 

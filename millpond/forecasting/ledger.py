@@ -8,7 +8,7 @@ from millpond.core.errors import InputError
 from millpond.core.tables import parse_numbers, parse_times
 from millpond.forecasting.arrays import Flags, Floats, Integers, kernel
 from millpond.forecasting.hierarchy import combine, sorted_codes
-from millpond.forecasting.layout import Layout
+from millpond.forecasting.layout import Layout, refuse_summed_ratio
 from millpond.forecasting.packing import pack
 from millpond.forecasting.periods import Calendar, Days
 
@@ -16,6 +16,7 @@ BLANK = "(blank)"
 MAX_CELLS = 1_000_000_000
 # For each leaf: periods taken as zero, periods unknown, and rows added to an earlier one.
 COUNTS = ("zeros", "unknowns", "repeats")
+_NOTHING = "The table has no numbers to forecast."
 _ABSENT, _EMPTY, _NUMBER = range(3)
 
 
@@ -49,7 +50,7 @@ def distinct_days(days: Days, seconds: Integers, filled: Flags) -> tuple[Days, I
     Days after the last one that is `filled` with a number are left out: they are a template's.
     """
     if not filled.any():
-        raise InputError("The table has no numbers to forecast.")
+        raise InputError(_NOTHING)
     kept = (days >= days[filled].min()) & (days <= days[filled].max())
     days, seconds = days[kept], seconds[kept]
     distinct, which = np.unique(days, return_inverse=True)
@@ -67,6 +68,8 @@ def read_amounts(column: pa.ChunkedArray, name: str) -> Floats:
 
 def find_leaves(table: pa.Table, layout: Layout) -> tuple[pa.Table, Integers]:
     """Return the distinct keys in order, and each row's place among them."""
+    if not len(table):
+        raise InputError(_NOTHING)
     codes, labels = [], []
     for key in layout.keys:
         encoded = pc.dictionary_encode(plain(table[key]), "encode").combine_chunks()
@@ -83,7 +86,12 @@ def find_leaves(table: pa.Table, layout: Layout) -> tuple[pa.Table, Integers]:
 
 
 def post(
-    keys: pa.Table, leaf: Integers, period: Integers, amounts: list[Floats], calendar: Calendar
+    keys: pa.Table,
+    leaf: Integers,
+    period: Integers,
+    amounts: list[Floats],
+    layout: Layout,
+    calendar: Calendar,
 ) -> pa.Table:
     """Sum rows into `values`: each measure's history, NaN where unknown or before the first row."""
     shape = len(amounts), int(leaf.max()) + 1, calendar.length
@@ -98,6 +106,8 @@ def post(
     for measure, column in enumerate(amounts):
         column = np.require(column, np.float64, ["C", "W"])
         _post(leaf, period, column, calendar.missed, measure, values, counts)
+        if layout.totals or counts[:, 2].any():
+            refuse_summed_ratio(layout.measures[measure], column)
     columns = dict(zip(keys.column_names, keys.columns, strict=True))
     columns |= {name: counts[:, place] for place, name in enumerate(COUNTS)}
     return pa.table({**columns, "values": pack(values.reshape(shape[1], -1))})

@@ -16,7 +16,7 @@ from millpond.forecasting.ledger import read_amounts, read_days
 from millpond.forecasting.periods import Calendar
 
 MAX_PINS = 200_000
-_TOLERANCE = 1e-11
+_TOLERANCE = 1e-14
 
 
 @dataclass(frozen=True)
@@ -110,9 +110,10 @@ def honour(pins: Pins, hierarchy: Hierarchy, leaves: Floats, unsigned: Flags) ->
         rows, wanted = members[pins.nodes[here]], pins.values[here]
         under = np.unique(rows.indices)
         rows = rows[:, under]
-        leaves[under, step] = _nearest(rows, wanted, leaves[under, step], unsigned[under])
+        start = leaves[under, step]
+        leaves[under, step] = _nearest(rows, wanted, start, unsigned[under])
         misses = np.abs(rows @ leaves[under, step] - wanted)
-        if (wrong := misses > 1e-7 * (rows @ np.abs(leaves[under, step]) + np.abs(wanted))).any():
+        if (wrong := misses > 1e-9 * (rows @ np.abs(start) + np.abs(wanted))).any():
             shown = "; ".join(f"{pins.names[i]} = {pins.values[i]:,.10g}" for i in here[wrong][:6])
             raise InputError(
                 f"These overrides can't all hold: {shown}. Parts must add up to their total, "
@@ -127,14 +128,13 @@ def _nearest(rows: sparse.csr_array, wanted: Floats, start: Floats, unsigned: Fl
     """
     from scipy.sparse.linalg import spsolve
 
-    size = max(np.abs(start).max(), np.abs(wanted).max(), 1e-300)
     # A leaf at zero moves only if nothing else can.
-    weights = np.abs(start) + 1e-12 * size
+    weights = np.abs(start) + 1e-12 * (np.abs(start).max() or 1)
     floor = np.where(unsigned, 0, -np.inf)
     reach, free = rows @ weights, start
-    for _ in range(200):
+    for _ in range(100):
         misses = wanted - rows @ np.maximum(free, floor)
-        if np.abs(misses).max() <= _TOLERANCE * size * 1e-2:
+        if (np.abs(misses) <= _TOLERANCE * (reach + np.abs(wanted))).all():
             break
         curvature = rows @ sparse.diags_array(weights * (free >= floor)) @ rows.T
         change = spsolve((curvature + sparse.diags_array(1e-13 * reach)).tocsc(), misses)
@@ -148,4 +148,6 @@ def _nearest(rows: sparse.csr_array, wanted: Floats, start: Floats, unsigned: Fl
             move /= 2
         free = free + move
     moved = np.maximum(free, floor)
-    return np.where(np.abs(moved) < 1e-10 * size, np.minimum(moved, np.abs(start)), moved)
+    # What is left of a leaf that went to zero, or stayed there, is rounding.
+    dust = 1e-11 * np.where(start == 0, np.abs(moved).max(), np.abs(start))
+    return np.where(np.abs(moved) < dust, 0, moved)

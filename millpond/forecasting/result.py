@@ -88,7 +88,7 @@ class Forecast:
         return self._rows().read_all().cast(self.schema).to_pandas(date_as_object=False)
 
     def write(self, destination: str | Path, *, name: str = "forecast") -> None:
-        """Write .csv, .parquet, an .xlsx workbook, a Delta folder, or table `name` of a database."""
+        """Write .csv, .parquet, .xlsx, a Delta folder, or the table `name` of a database."""
         if str(destination).lower().endswith(".xlsx"):
             workbook.write(self, Path(destination))
         elif str(destination).lower().endswith((".csv", ".csv.gz")):

@@ -12,7 +12,7 @@ import numpy as np
 from millpond.core.errors import InputError, suggest
 from millpond.core.tables import is_spark, to_arrow
 from millpond.forecasting import backtest as backtesting
-from millpond.forecasting import periods
+from millpond.forecasting import dating, periods
 from millpond.forecasting.engines import Progress
 from millpond.forecasting.engines.local import LocalEngine
 from millpond.forecasting.layout import Hierarchies, Names, find_layout, split_names
@@ -72,7 +72,7 @@ def forecast(
         timezone: Where the days of timestamps begin; by default, the column's own zone.
         day_first: Whether 01/02/2027 in a text column is in February.
     """
-    _check("horizon", horizon, 1, periods.MAX_HORIZON)
+    _check("horizon", horizon, 1, dating.MAX_HORIZON)
     _check("fiscal year's first month", fiscal_year_start, 1, 12)
     if not 1 <= level < 100:
         raise InputError(f"The level is a percentage from 1 to under 100, such as 80; not {level}.")
@@ -96,7 +96,7 @@ def forecast(
     days, closing = engine.days()
     if not timezone and np.isin(closing, np.arange(21, 24) * 3600).all() and len(set(closing)) > 1:
         raise InputError("The times look like midnights of another zone. Name it with --timezone.")
-    calendar = periods.make_calendar(days, closing, horizon, wanted, fiscal_year_start, country)
+    calendar = dating.make_calendar(days, closing, horizon, wanted, fiscal_year_start, country)
     plan = Plan(layout, calendar, recipe, reconcile, level)
     if overrides is not None:
         if reconcile == "none" and layout.totals:

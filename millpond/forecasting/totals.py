@@ -40,7 +40,7 @@ def comparison(plan: Plan) -> tuple[Span, Span]:
 def fiscal_years(plan: Plan) -> list[Span]:
     """Return the last fiscal year that has ended, and those that the forecast reaches into."""
     calendar = plan.calendar
-    before, *years, after = calendar.fiscal_years(beyond=1)
+    before, *years, after = calendar.fiscal_years()
     first = calendar.length - plan.recent
     before, years = [before, *years][first], years[first:]
     ahead = np.arange(len(years)) >= plan.recent

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from threadpoolctl import threadpool_limits
 
-from millpond.forecasting import hierarchy, ledger
+from millpond.forecasting import ledger
 from millpond.forecasting.arrays import Integers
-from millpond.forecasting.engines import Progress, sample_size, taught
+from millpond.forecasting.engines import Progress, sample_size, split_groups, taught
 from millpond.forecasting.layout import Layout
 from millpond.forecasting.periods import Days
 from millpond.forecasting.stages.assemble import assemble
@@ -29,6 +29,7 @@ class LocalEngine:
     ) -> None:
         self._keys, self._leaf = ledger.find_leaves(table, layout)
         self._amounts = [ledger.read_amounts(table[name], name) for name in layout.columns]
+        self._seconds: Integers
         if layout.time is None:
             self._days = np.array(layout.headers)
             self._seconds = np.zeros(len(self._days), np.int64)
@@ -52,13 +53,15 @@ class LocalEngine:
 
     def post(self, plan: Plan) -> None:
         period = plan.calendar.locate(self._days).astype(np.int32)[self._when]
-        self._leaves = ledger.post(self._keys, self._leaf, period, self._amounts, plan.calendar)
+        self._leaves = ledger.post(
+            self._keys, self._leaf, period, self._amounts, plan.layout, plan.calendar
+        )
         del self._leaf, self._when, self._amounts
 
     def run(self, plan: Plan, progress: Progress) -> pa.Table:
         with threadpool_limits(1):
             progress("Cleaning and summing")
-            nodes = _each(partial(assemble, plan=plan), _groups(self._leaves, plan.layout))
+            nodes = _each(partial(assemble, plan=plan), split_groups(self._leaves, plan.layout))
             if not plan.backtest:  # The run itself comes last, and needs the room.
                 del self._leaves
             progress("Learning from a sample")
@@ -73,7 +76,7 @@ class LocalEngine:
             # A user's function is not assumed to be safe in threads.
             nodes = _each(fit, range(0, total, size), threads=not plan.recipe.function)
             progress("Reconciling")
-            return _each(partial(settle, plan=plan), _groups(nodes, plan.layout))
+            return _each(partial(settle, plan=plan), split_groups(nodes, plan.layout))
 
     def collect(self, series: pa.Table) -> pa.Table:
         return series
@@ -85,13 +88,6 @@ class LocalEngine:
         self, series: pa.Table, function: Callable[[pa.Table], pa.Table], schema: pa.Schema
     ) -> pa.Table:
         return function(series).cast(schema)
-
-
-def _groups(table: pa.Table, layout: Layout) -> list[pa.Table]:
-    """Split rows that are in the order of their `by` keys into hierarchies."""
-    codes = [hierarchy.sorted_codes(table[slot]) for slot in layout.slots[: len(layout.by)]]
-    sizes = np.bincount(hierarchy.combine(codes, len(table)))
-    return [table.slice(end - size, size) for end, size in zip(sizes.cumsum(), sizes, strict=True)]
 
 
 def _each[T](

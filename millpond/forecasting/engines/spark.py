@@ -5,12 +5,14 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial, reduce
+from itertools import groupby
 from operator import or_
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyspark import StorageLevel
 from pyspark.errors import PySparkException
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -20,7 +22,7 @@ from threadpoolctl import threadpool_limits
 from millpond.core.errors import InputError
 from millpond.forecasting import ledger
 from millpond.forecasting.arrays import Integers
-from millpond.forecasting.engines import Progress, sample_size, taught
+from millpond.forecasting.engines import Progress, sample_size, split_groups, taught
 from millpond.forecasting.layout import Layout
 from millpond.forecasting.periods import Days
 from millpond.forecasting.stages.assemble import assemble
@@ -96,7 +98,8 @@ class SparkEngine:
     def run(self, plan: Plan, progress: Progress) -> DataFrame:
         with _users_errors():
             progress("Cleaning and summing")
-            nodes = _by_hierarchy(self._leaves, assemble, plan, "assemble")
+            order, stage = plan.layout.slots[len(plan.layout.by) :], partial(assemble, plan=plan)
+            nodes = _by_hierarchy(self._leaves, order, stage, plan.layout, plan.schema("assemble"))
             progress("Learning from a sample")
             sample = nodes.orderBy("lot").limit(sample_size(plan)).select("history").toArrow()
             with threadpool_limits(1):
@@ -110,7 +113,8 @@ class SparkEngine:
             )
             spread = nodes.repartition(min(max(tasks, 2), 2_000), "lot")
             fitted = self.expand(spread, partial(_fit, plan=plan), plan.schema("fit"))
-            return _by_hierarchy(fitted, settle, plan, "settle")
+            stage = partial(settle, plan=plan)
+            return _by_hierarchy(fitted, ["row"], stage, plan.layout, plan.schema("settle"))
 
     def collect(self, series: DataFrame) -> pa.Table:
         """Fetch the series in slices, each well under the driver's limit on results."""
@@ -170,7 +174,9 @@ def _post(grouped: pa.Table, plan: Plan) -> pa.Table:
     days, *amounts = (each.to_numpy(zero_copy_only=False) for each in cells.flatten().flatten())
     leaf = np.arange(len(cells)).repeat(pc.list_value_length(cells))
     period = plan.calendar.locate(days.astype("M8[D]"))
-    return ledger.post(grouped.select(plan.layout.slots), leaf, period, amounts, plan.calendar)
+    return ledger.post(
+        grouped.select(plan.layout.slots), leaf, period, amounts, plan.layout, plan.calendar
+    )
 
 
 def _fit(nodes: pa.Table, plan: Plan) -> pa.Table:
@@ -181,19 +187,24 @@ def _fit(nodes: pa.Table, plan: Plan) -> pa.Table:
 
 
 def _by_hierarchy(
-    rows: DataFrame, stage: Callable[[pa.Table, Plan], pa.Table], plan: Plan, name: str
+    rows: DataFrame, order: list[str], stage: Step, layout: Layout, schema: pa.Schema
 ) -> DataFrame:
-    from pyspark import StorageLevel
+    """Call a stage once for each hierarchy, and keep the result.
 
-    def whole(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    Spark puts the rows in order, as it can spill to disk where the task would need a copy.
+    """
+    by = layout.slots[: len(layout.by)]
+
+    def each(batches: Batches) -> Batches:
+        pieces = (piece for batch in batches for piece in split_groups(pa.table(batch), layout))
         with threadpool_limits(1):
-            yield from stage(pa.Table.from_batches(batches), plan).to_batches(10_000)
+            for _, group in groupby(pieces, lambda piece: piece.select(by)[:1].to_pylist()):
+                yield from stage(pa.concat_tables(group)).to_batches(10_000)
         pa.default_memory_pool().release_unused()
 
-    grouped = rows.withColumn("all", F.lit(0)).groupBy(
-        "all", *plan.layout.slots[: len(plan.layout.by)]
-    )
-    result = grouped.applyInArrow(whole, from_arrow_schema(plan.schema(name)))
+    gathered = rows.repartition(*by) if by else rows.repartition(1)
+    ordered = gathered.sortWithinPartitions(*by, *order) if by or order else gathered
+    result = ordered.mapInArrow(each, from_arrow_schema(schema))
     return result.localCheckpoint(storageLevel=StorageLevel.DISK_ONLY)
 
 

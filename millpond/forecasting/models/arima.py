@@ -56,7 +56,9 @@ def make_grid(candidates: list[tuple[float, float, float, float]]) -> Grid:
 
 
 @cache
-def _grids() -> tuple[Grid, Grid]:
+def grids() -> tuple[Grid, Grid]:
+    """Return the ordinary and the seasonal candidates."""
+
     def from_partials(first: float, second: float) -> tuple[float, float]:
         return first * (1 - second), second  # Stationary for any two partial autocorrelations.
 
@@ -80,13 +82,13 @@ def _grids() -> tuple[Grid, Grid]:
 def arima(batch: Batch) -> Floats:
     """Difference by season where the pattern is strong, and once more where KPSS says so."""
     by_season = (batch.pattern.strength > 0.4) & (batch.lengths >= 2 * batch.season + 2)
-    return search(batch, by_season.astype(np.int64), np.full(len(batch), -1), *_grids())
+    return search(batch, by_season.astype(np.int64), np.full(len(batch), -1), *grids())
 
 
 def airline(batch: Batch) -> Floats:
     """Always difference once, and by season wherever there is a pattern."""
     by_season = (batch.pattern.strength > 0.1) & (batch.lengths >= 2 * batch.season + 2)
-    return search(batch, by_season.astype(np.int64), np.full(len(batch), 1), *_grids())
+    return search(batch, by_season.astype(np.int64), np.full(len(batch), 1), *grids())
 
 
 def search(
@@ -94,8 +96,8 @@ def search(
 ) -> Floats:
     """Forecast with so many differences of each kind; −1 by period leaves it to a KPSS test."""
     mean = batch.blank()
-    grids = ordinary.terms, ordinary.steps, seasonal.terms, seasonal.steps
-    _search(batch.values, batch.starts, batch.season, by_season, by_period, *grids, mean)
+    tables = ordinary.terms, ordinary.steps, seasonal.terms, seasonal.steps
+    _search(batch.values, batch.starts, batch.season, by_season, by_period, *tables, mean)
     return mean
 
 
@@ -201,7 +203,7 @@ def _search(
     end, horizon, lanes = values.shape[1], mean.shape[1], terms.shape[1]
     once, twice, white = np.zeros((3, end + horizon))
     state = np.empty((3, max(lanes, seasonal_terms.shape[1])), np.float32)
-    one = np.int64(1)
+    one = int(horizon > 0)  # A literal 1 would compile the filters a second time.
     for row in range(len(values)):
         start = starts[row] + season * by_season[row]
         if end - start < 5:

@@ -56,7 +56,8 @@ def _with_powers(model: Model, batch: Batch, powers: Floats) -> Floats:
     # Growth compounds once the transform is undone, so it is held to e^10 times the mean.
     np.exp(forecasts.clip(max=10), out=forecasts, where=powers == 0)
     roots = (powers > 0) & (powers < 1)
-    return np.power(forecasts.clip(0), 1 / powers.clip(0.01), out=forecasts, where=roots)
+    np.power(forecasts.clip(0), 1 / powers.clip(0.01), out=forecasts, where=roots)
+    return forecasts
 
 
 TRANSFORMS: dict[str, Transform] = {

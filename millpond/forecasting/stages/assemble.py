@@ -13,7 +13,7 @@ from millpond.core.errors import InputError
 from millpond.forecasting import cleaning, hierarchy
 from millpond.forecasting.arrays import Floats
 from millpond.forecasting.hierarchy import Hierarchy, Structure
-from millpond.forecasting.layout import ANY, Layout, refuse_summed_ratio
+from millpond.forecasting.layout import ANY, Layout
 from millpond.forecasting.ledger import COUNTS
 from millpond.forecasting.packing import pack, unpack
 from millpond.forecasting.periods import DAILY
@@ -37,9 +37,8 @@ def assemble(leaves: pa.Table, plan: Plan) -> pa.Table:
     if calendar.frequency == DAILY and calendar.workdays is not None:
         holidays = calendar.workdays[: calendar.length] == 0
     tables = []
-    for measure, name in enumerate(layout.measures):
+    for measure in range(len(layout.measures)):
         if tree.aggregates:
-            refuse_summed_ratio(name, np.fmax.reduce(np.abs(values[:100_000, measure]), None))
             _refuse_subtotals(leaves, layout, values[:, measure])
         actuals = _with_sums(tree, values[:, measure, 0 if plan.backtest else -plan.recent :])
         history = np.ascontiguousarray(values[:, measure, : calendar.length])

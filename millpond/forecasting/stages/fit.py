@@ -40,5 +40,5 @@ def join_notes(first: pa.ChunkedArray, second: pa.ChunkedArray) -> pa.ChunkedArr
 
 
 def batch_rows(plan: Plan) -> int:
-    """How many series to fit at once: enough to hide Python's overhead, few enough for the cache."""
+    """How many series to fit at once: enough to hide Python's overhead, within the cache."""
     return max(150_000 // (plan.calendar.length + 2 * plan.calendar.horizon), 16)

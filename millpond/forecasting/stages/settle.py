@@ -23,10 +23,8 @@ OK = "ok"
 
 
 def settle(fitted: pa.Table, plan: Plan) -> pa.Table:
-    """Reconcile one hierarchy and honour its pins. Return a row for each KPI and node."""
+    """Reconcile one hierarchy, whose rows are in order. Return a row for each KPI and node."""
     layout = plan.layout
-    if (np.diff(fitted["row"].to_numpy()) < 0).any():
-        fitted = fitted.sort_by("row")
     count = len(fitted) // len(layout.measures)
     is_leaf = pc.equal(fitted["level"][:count], fitted["level"][-1])
     tree = hierarchy_of(fitted[count - pc.sum(is_leaf).as_py() : count], layout)
@@ -114,7 +112,7 @@ def _divide(top: Floats, bottom: Floats) -> Floats:
 
 
 def _ratio_reach(top: _Measure, bottom: _Measure, ratio: Floats) -> Floats:
-    """The delta method: var(N/D) = (σₙ² − 2·ρ·r·σₙ·σ_d + r²·σ_d²) / D², with r = N/D."""
+    """The delta method: var(N/D) = (var N − 2·r·cov(N, D) + r²·var D) / D², with r = N/D."""
     first, second = (
         np.nan_to_num(unpack(each.rows["errors"], np.float32)).astype(float)
         for each in (top, bottom)
