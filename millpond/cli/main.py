@@ -67,6 +67,9 @@ def _run(name: str, arguments: list[str]) -> None:
             import_module(f"millpond.cli.{name}").command
         )
         app(arguments, prog_name=f"millpond {name}")
+    except SystemExit as stopped:
+        if stopped.code:  # Databricks takes any SystemExit for a failure, even that of success.
+            raise
     except ModuleNotFoundError as error:
         extra = "edge" if name in ("collect", "probe") else "all"
         raise MillpondError(

@@ -8,7 +8,7 @@ import shlex
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
@@ -35,6 +35,15 @@ _JVM_OPTIONS = (
     "-XX:+UseParallelGC -XX:Tier4InvocationThreshold=100000 -XX:Tier4MinInvocationThreshold=10000 "
     "-XX:Tier4CompileThreshold=200000 -XX:Tier4BackEdgeThreshold=400000"
 )
+_ALWAYS = {
+    "spark.sql.session.timeZone": "UTC",
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    "spark.sql.parquet.columnarReaderBatchSize": "1024",  # A row of bronze can be 1 MB.
+    "spark.sql.sources.parallelPartitionDiscovery.threshold": str(FEW_FILES),
+    "spark.sql.codegen.cache.maxEntries": "2000",  # One Delta commit nearly fills the default.
+    "spark.python.sql.dataFrameDebugging.enabled": "false",
+    **{f"spark.executorEnv.{name}": "1" for name in _THREAD_LIMITS},
+}
 
 
 def literal_path(path: str) -> str:
@@ -58,8 +67,10 @@ def session(*packages: str, settings: Mapping[str, str] | None = None) -> SparkS
         PySparkLogger.getLogger(name).disabled = True  # They print each error again, as JSON.
     if active := SparkSession.getActiveSession():
         return active
-    if "SPARK_REMOTE" in os.environ or "PYSPARK_GATEWAY_PORT" in os.environ:
-        return SparkSession.builder.config(map=dict(settings or {})).getOrCreate()
+    if {"SPARK_REMOTE", "DATABRICKS_RUNTIME_VERSION"} & os.environ.keys():
+        return SparkSession.builder.getOrCreate()
+    if "PYSPARK_GATEWAY_PORT" in os.environ:
+        return _submitted(packages, settings or {})
 
     jars.java()
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
@@ -77,6 +88,29 @@ def session(*packages: str, settings: Mapping[str, str] | None = None) -> SparkS
             raise SetupError(f"Spark did not start (it needs Java 17 or later): {said}") from error
 
 
+def _submitted(packages: Sequence[str], settings: Mapping[str, str]) -> SparkSession:
+    """Return spark-submit's session, filling in only the settings that it was not given."""
+    from pyspark import SparkConf, SparkContext
+    from pyspark.sql import SparkSession
+
+    SparkContext._ensure_initialized()  # Until it reaches the JVM, a SparkConf is empty.
+    given = SparkConf()
+    wanted = {**_ALWAYS, **(_DELTA_SETTINGS if jars.DELTA in packages else {}), **settings}
+    builder = SparkSession.builder.config(
+        map={name: value for name, value in wanted.items() if not given.contains(name)}
+    )
+    if jars.DELTA not in packages:
+        return builder.getOrCreate()
+    try:
+        spark = builder.getOrCreate()
+        spark.sql("SHOW NAMESPACES").collect()  # Loads Delta's catalog.
+    except Exception as error:
+        if "DeltaCatalog" not in str(error):
+            raise
+        raise SetupError(f"Give spark-submit --packages {','.join(packages)}") from None
+    return spark
+
+
 def local_settings(*packages: str) -> dict[str, str]:
     """Return the settings of a session on this machine alone."""
     # A JVM can't take jars once started, so it also gets the small ones that are at hand.
@@ -84,6 +118,7 @@ def local_settings(*packages: str) -> dict[str, str]:
     wanted = sorted({*packages, *at_hand})
     classpath = [str(jar) for package in wanted for jar in jars.for_spark(package)]
     return {
+        **_ALWAYS,
         "spark.master": "local[*]",
         "spark.app.name": "millpond",
         "spark.driver.host": "127.0.0.1",
@@ -94,15 +129,8 @@ def local_settings(*packages: str) -> dict[str, str]:
         "spark.driver.extraJavaOptions": _JVM_OPTIONS,
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
-        "spark.sql.session.timeZone": "UTC",
         "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
-        "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
-        "spark.sql.parquet.columnarReaderBatchSize": "1024",  # A row of bronze can be 1 MB.
-        "spark.sql.sources.parallelPartitionDiscovery.threshold": str(FEW_FILES),
-        "spark.sql.codegen.cache.maxEntries": "2000",  # One Delta commit nearly fills the default.
-        "spark.python.sql.dataFrameDebugging.enabled": "false",
         "spark.sql.warehouse.dir": str(Path(tempfile.gettempdir(), "millpond-warehouse")),
-        **{f"spark.executorEnv.{name}": "1" for name in _THREAD_LIMITS},
         **(_DELTA_SETTINGS if jars.DELTA in wanted else {}),
     }
 

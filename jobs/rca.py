@@ -1,0 +1,7 @@
+"""`millpond rca` for spark-submit and Databricks jobs. It takes the command's arguments."""
+
+import sys
+
+from millpond.cli.main import main
+
+main(["rca", *sys.argv[1:]])
