@@ -52,3 +52,14 @@ def test_an_empty_lake_needs_no_java(tmp_path):
     for name in ("ingest", "refine", "status", "maintain"):
         result = run_millpond(name, cwd=tmp_path, env={"PATH": "", "JAVA_HOME": ""}, own_spark=True)
         assert result.returncode == 0, result.stderr
+
+
+def test_every_example_in_the_starting_config_works_uncommented(millpond, tmp_path):
+    path = tmp_path / "millpond.toml"
+    millpond("init", "--config", path)
+    text = re.sub(r"(?m)^# (\[|\w+ = )", r"\1", path.read_text())
+    path.write_text(re.sub(r"\$\{\w+\}", "http://127.0.0.1/secret", text))
+    config = load(path)
+    assert all(
+        [config.kafka, config.opcua, config.mqtt, config.folders, config.cycles, config.push]
+    )
