@@ -9,6 +9,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -135,7 +136,7 @@ def _emptied(texts: pa.Array, empty: Mask) -> pa.Array:
     return arrays.null_where(texts, empty)
 
 
-def _normalized(texts: pa.Array, form: "unicodedata._NormalizationForm") -> pa.Array:
+def _normalized(texts: pa.Array, form: Literal["NFC", "NFKC"]) -> pa.Array:
     _, data = arrays.to_bytes(texts)
     if (
         not len(data)

@@ -2,9 +2,9 @@
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from typing import IO
 
@@ -20,6 +20,7 @@ from millpond.core.tables.names import distinct_names
 BLOCK_CHARACTERS = 8 << 20
 MAX_COLUMNS = 100_000
 _SMALL_BLOCK = 1 << 16  # Characters that Python's csv module reads in a few milliseconds.
+_LINE_CHARACTERS = 8 << 20
 _CELL_LINES = 200  # The most lines that one quoted cell may span.
 
 
@@ -37,7 +38,8 @@ def undecodable(name: str, encoding: str) -> InputError:
 
 def open_delimited(text: IO[str], name: str) -> TextTable:
     """Find the separator and the header. The rows are read as `grids` is consumed."""
-    head = [line.replace("\0", "") for line in islice(text, layout.HEAD_LINES)]
+    read_line = partial(_read_line, text, name)
+    head = [line.replace("\0", "") for line in islice(iter(read_line, ""), layout.HEAD_LINES)]
     separator = layout.find_separator(head)
     header = layout.find_header([layout.split(line, separator) for line in _records(head)])
     if header is None:
@@ -46,13 +48,21 @@ def open_delimited(text: IO[str], name: str) -> TextTable:
         raise InputError(f"{name} has more than {MAX_COLUMNS:,} columns.")
     above = "".join(_records(head)[: header.rows])
     rest = "".join(head)[len(above) :]
-    grids = _grids(_blocks(rest, text), above.count("\n") + 1, separator, len(header.cells))
+    grids = _grids(
+        _blocks(rest, text, read_line), above.count("\n") + 1, separator, len(header.cells)
+    )
     return TextTable(
         distinct_names(header.cells),
         header,
         grid.data_rows(grids, header.cells),
         separator,
     )
+
+
+def _read_line(text: IO[str], name: str) -> str:
+    if len(line := text.readline(_LINE_CHARACTERS)) == _LINE_CHARACTERS:
+        raise InputError(f"{name} has a line of over {_LINE_CHARACTERS >> 20} MB. Is it a table?")
+    return line
 
 
 def _records(lines: list[str]) -> list[str]:
@@ -71,13 +81,13 @@ def _opens(line: str) -> bool:
     return not before or before[-1] in layout.SEPARATORS
 
 
-def _blocks(start: str, text: IO[str]) -> Iterator[str]:
+def _blocks(start: str, text: IO[str], read_line: Callable[[], str]) -> Iterator[str]:
     """Yield whole lines, without cutting a quoted cell."""
     block = start + text.read(BLOCK_CHARACTERS)
     while True:
-        lines = [block, text.readline()]
+        lines = [block, read_line()]
         quotes = (block.count('"') if '"' in block else 0) + lines[1].count('"')
-        while quotes % 2 and len(lines) < _CELL_LINES and (line := text.readline()):
+        while quotes % 2 and len(lines) < _CELL_LINES and (line := read_line()):
             lines.append(line)
             quotes += line.count('"')
         block = "".join(lines).replace("\0", "").removesuffix("\x1a")
@@ -183,7 +193,7 @@ def _parse_irregular(block: str, line: int, separator: str, width: int) -> Grid:
 def _record(lines: list[str], place: int, separator: str) -> tuple[list[str] | None, int]:
     """Return the cells of the row that starts at this line, and how many lines it takes."""
     first = lines[place]
-    if first.count('"') % 2 == 0:
+    if '"' not in first or (first.count('"') % 2 == 0 and len(first) < csv.field_size_limit()):
         return layout.split(first, separator), 1
     ahead = lines[place : place + _CELL_LINES]
     reader = csv.reader(ahead, delimiter=separator, skipinitialspace=True, strict=True)

@@ -18,6 +18,7 @@ _TOTAL = re.compile(
     re.IGNORECASE,
 )
 _UNIT = re.compile(r"[\[(].*[\])]|1?[^\d\s]{1,8}[23]?")
+_TIME_UNIT = re.compile(r"[\[(].*[\])]|-|(yy|jj|dd|tt|mm|hh).*|utc|local|s", re.IGNORECASE)
 
 type Row = Sequence[str]
 
@@ -59,12 +60,15 @@ def find_separator(lines: Sequence[str]) -> str:
         del widths[1]
         return widths.total() + max(widths.values(), default=0)
 
-    best = max(used, key=evenness)
+    best = max(used, key=lambda separator: (evenness(separator), separator == ","))
     # Decimal commas can be as even as the separator, but the header has none.
     if best == "," and (rivals := [mark for mark in used[:-1] if evenness(mark) >= len(lines)]):
         rival = max(rivals, key=evenness)
         first = next(line for line in lines if rival in line)
-        if not any(is_number(cell.strip()) for cell in split(first, ",") + split(first, rival)):
+        by_comma, by_rival = split(first, ","), split(first, rival)
+        is_header = not any(is_number(cell.strip()) for cell in by_comma + by_rival)
+        fits_commas = len(by_rival) < len(by_comma) == len(split(lines[-1], ","))
+        if is_header and (not fits_commas or re.search(rf"\d,\d+\{rival}", lines[-1])):
             return rival
     return best
 
@@ -125,7 +129,7 @@ def _is_header(row: Row, below: list[list[str]], widest: int, gap: bool) -> bool
     if _is_words(below[0]) and next_count >= count and not _is_units(below[0], below[1:]):
         values_follow = not _is_words(below[-1])
         only_values = len(below) > 1 and len(row) > 1 and all(map(_is_value, below[1]))
-        if row[0].startswith("#") or only_values or (values_follow and (gap or next_count > count)):
+        if only_values or (values_follow and (gap or next_count > count or row[0].startswith("#"))):
             return False
     if row[0].startswith("#") and count < widest:
         return False
@@ -144,7 +148,7 @@ def _is_units(row: Row, below: list[list[str]]) -> bool:
         if cell != "-" and MISSING.fullmatch(cell):
             return False
         if under and all(map(_is_value, under)):
-            if _is_value(cell) or not (_UNIT.fullmatch(cell) or re.match("(?i)yy|dd|hh", cell)):
+            if _is_value(cell) or not (_TIME_UNIT if is_date(under[0]) else _UNIT).fullmatch(cell):
                 return False
             above_numbers = True
         elif not (cell == "-" or cell[0] in "[(" or (not under and _UNIT.fullmatch(cell))):

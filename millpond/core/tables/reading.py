@@ -152,9 +152,7 @@ def _read_delta(path: str) -> pa.Table:
 
     try:
         delta = DeltaTable(path)
-        # One thread keeps the order of the rows.
-        rows = delta.scan(session_config={"datafusion.execution.target_partitions": "1"})
-        return pa.table(rows).cast(pa.schema(delta.schema().to_arrow()))
+        return pa.table(delta.scan()).cast(pa.schema(delta.schema().to_arrow()))
     except DeltaError as error:
         raise InputError(f"{path} can't be read without Spark: {error}") from None
 

@@ -35,7 +35,7 @@ def refine(load: Load) -> None:
     machines.update({row["asset"]: row["asset"] for row in new} | machines)
     named = {f.asset: f.machine or f.asset for f in load.config.folders if f.format == "images"}
     moved = [asset for asset, machine in machines.items() if named.get(asset, machine) != machine]
-    machines.update({asset: named[asset] for asset in moved})  # type: ignore[misc]
+    machines.update({asset: named[asset] or asset for asset in moved})
 
     spans = [
         Span(asset, span.start_us - _AFTER_END_US, span.end_us + _LONGEST_CYCLE_US)

@@ -183,7 +183,8 @@ def _write(load: Load, harvest: Harvest, region: Region, concerned: list[Version
     # The region may bridge idle years, but only the files' own spans can have changed.
     own = [Span(v.summary["asset"], *v.span) for v in concerned if v.span]
     load.touch(READINGS, own)
-    load.touch(FILE_SUMMARIES, own)
+    if harvest.derivations or any(v.row["format"] in ("press", "long") for v in concerned):
+        load.touch(FILE_SUMMARIES, own)  # These can bring tolerances, so KPIs and alerts follow.
     presses = [version for version in concerned if version.row["format"] == "press"]
     reaches = ((v.summary["asset"], span) for v in presses for span in (v.span, v.reach) if span)
     load.touch(INTERRUPTIONS, (Span(asset, *span) for asset, span in reaches))

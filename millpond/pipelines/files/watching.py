@@ -133,7 +133,8 @@ class Watcher:
 
 def clear_away(found: Found) -> bool:
     """Move or delete a file that is safe in the lake, if so configured. False if it changed."""
-    if not found.is_cleared_away:
+    # An exporter may have opened an empty file, and still be waiting for its data.
+    if not found.is_cleared_away or not found.status.st_size:
         return True
     if not found.is_unchanged():
         return False

@@ -87,7 +87,9 @@ def map_readings(
     # Spark would look up these hints, which are strings here, in the wrong module.
     of_group.__annotations__ = {}
     grouped = _judged(load, scope).groupBy("asset", "tag", "day")
-    return grouped.applyInArrow(of_group, spark_schema(schema))
+    rows = grouped.applyInArrow(of_group, spark_schema(schema))
+    # If a day begins in the hour that comes twice, Spark's clock puts a few readings before it.
+    return rows.where(scope.condition("start_time"))
 
 
 def _judged(load: Load, scope: Scope) -> DataFrame:

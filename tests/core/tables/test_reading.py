@@ -104,6 +104,11 @@ def test_a_first_row_with_missing_values_is_no_row_of_units(read):
     assert read("x,y\nn/a,NA\n1,2\n3,4\n")["x"] == [None, 1, 3]
 
 
+def test_the_separator_is_told_from_marks_within_cells(read):
+    assert read("force, kN;way, mm\n1,5;2,5\n") == {"force, kN": [1.5], "way, mm": [2.5]}
+    assert read("id,a|b,count\n1,x|y,2\n") == {"id": [1], "a|b": ["x|y"], "count": [2]}
+
+
 def test_one_column_with_decimal_commas_is_one_column(read):
     assert read("force\n1,5\n2,25\n") == {"force": [1.5, 2.25]}
 

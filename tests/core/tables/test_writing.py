@@ -24,7 +24,7 @@ def test_what_is_written_reads_back_and_replaces_what_was_there(tmp_path, name):
     write_table(pa.table({"old": [1]}), destination, name="result")
     write_table(TABLE.to_reader(2), destination, name="result")
     found = read_table(destination, query="result", date_columns=["time"])
-    assert found.to_pydict() == TABLE.to_pydict()
+    assert found.sort_by("count").to_pydict() == TABLE.to_pydict()
 
 
 def test_csv_is_plain_and_no_text_in_it_is_a_formula():
