@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 from zoneinfo import ZoneInfo
@@ -11,6 +10,7 @@ from zoneinfo import ZoneInfo
 import typer
 
 from millpond.cli.console import DEFAULT_CONFIG, ConfigOption, print_table
+from millpond.cli.times import read_time
 from millpond.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def command(
         raise InputError("--from and --to go with --forward or --machine.")
     lake = load(config).lake
     reader, zone = LakeReader(lake), ZoneInfo(lake.timezone)
-    since, until = _time(start, zone), _time(end or at, zone, through_day=True)
+    since, until = read_time(start, zone), read_time(end or at, zone, is_last=True)
 
     if label is None:
         found = (
@@ -86,19 +86,6 @@ def command(
         _deliver(rows, out, zone)
     for note in found.notes:
         print(f"Note: {note}", file=sys.stderr)
-
-
-def _time(text: str | None, zone: ZoneInfo, *, through_day: bool = False) -> datetime | None:
-    if text is None:
-        return None
-    try:
-        time = datetime.fromisoformat(text)
-    except ValueError:
-        raise InputError(f"'{text}' is not a time. Write it like 2027-01-04T06:00.") from None
-    if through_day and len(text) <= len("2027-01-04"):
-        time += timedelta(days=1, microseconds=-1)
-    # A local time that comes twice in a clock change takes the wider reading.
-    return time if time.tzinfo else time.replace(tzinfo=zone, fold=through_day)
 
 
 def _deliver(rows: pa.Table, out: Path | None, zone: ZoneInfo) -> None:

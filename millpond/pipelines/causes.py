@@ -8,14 +8,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
-from os.path import commonprefix
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from millpond.core.config import Config
 from millpond.core.errors import InputError
-from millpond.pipelines.conditions import instant, one_of, text
+from millpond.pipelines.conditions import one_of, text
 from millpond.pipelines.lake import Lake
 from millpond.pipelines.tables.causes import CAUSE_PARTS, CAUSES
 from millpond.pipelines.tables.parts import VISITS
@@ -27,9 +27,8 @@ if TYPE_CHECKING:
 
 # A label with one of these values is the result of a test, and the value is its failure.
 _FAILURES = ("nok", "nio", "ng", "fail", "failed", "bad", "reject", "rejected")
-_FEWEST_FAILURES = 10  # A run of every test passes over one with fewer, as nothing could be shown.
 _AS_FOUND = (
-    *("rank", "verdict", "feature", "station", "rule", "parts"),
+    *("rank", "verdict", "feature", "station", "parts"),
     *("fail_rate_in", "fail_rate_out", "excess_failures", "p_value"),
 )
 
@@ -57,43 +56,44 @@ def analyze_lake(
             "[[contextualisers]] rule, then run `millpond ingest` and `millpond refine`."
         )
     visits = lake.read(VISITS)
-    if targets is None:
-        by_failure = find_tests(visits, start, end)
-    else:
-        by_failure = {fail: [targets] if isinstance(targets, str) else list(targets)}
     options = {"timezone": config.lake.timezone, "start": start, "end": end} | options
-    inputs = visits.drop("uid", "aid", "asset")
-    results = [
-        findings
-        for failure, names in by_failure.items()
-        for findings in rca.analyze_many(inputs, names, fail=failure, **options)
-    ]
+    passed_over: list[InputError] = []
+    if targets is None:
+        tests = [rca.Target(*test) for test in find_tests(visits, fail)]
+        options.setdefault("skipped", lambda _, error: passed_over.append(error))
+    else:
+        names = [targets] if isinstance(targets, str) else targets
+        tests = [rca.Target(name, fail) for name in names]
+    results = rca.analyze_many(visits.drop("uid", "aid", "asset"), tests, **options)
+    if passed_over and not results:
+        raise passed_over[0]
     store_findings(lake, results)
     return results
 
 
-def find_tests(
-    visits: DataFrame, start: datetime | None = None, end: datetime | None = None
-) -> dict[str | None, list[str]]:
-    """Return the tests that have failed often enough, by the value that is their failure.
+def find_tests(visits: DataFrame, fail: str | None = None) -> list[tuple[str, str]]:
+    """Return each test with the value that is its failure.
 
-    A test is a label with a value such as NOK or FAIL, or `is_scrap` at a station with no other.
+    A test is a label that has the value `fail` or, without that, a value such as NOK or FAIL. At
+    a station that scraps parts and has no such label, it is `is_scrap`.
     """
     from pyspark.sql import functions as F
 
-    for sign, bound in ((">=", start), ("<", end)):
-        if bound:
-            visits = visits.where(f"time {sign} {instant(round(bound.timestamp() * 1e6))}")
-    results = visits.select("station", F.explode("labels"))
-    failed = F.lower("value").isin(*_FAILURES) | F.expr("key = 'is_scrap' AND value = 'true'")
-    counts = results.where(failed).groupBy("station", "key", "value").count()
-    found = sorted(counts.where(F.col("count") >= _FEWEST_FAILURES).collect())
-    tested = {station for station, name, *_ in found if name != "is_scrap"}
-    tests: dict[str | None, list[str]] = defaultdict(list)
-    for station, name, value, _ in found:
-        if name != "is_scrap" or station not in tested:
-            tests[value].append(f"{station}.{name}")
-    return dict(tests)
+    failed = F.lower("value").isin(*([fail.lower()] if fail else _FAILURES))
+    scrapped = F.expr("key = 'is_scrap' AND value = 'true'") & F.lit(not fail)
+    results = visits.select("station", F.explode("labels")).where(failed | scrapped)
+    found = sorted(results.groupBy("station", "key").agg(F.collect_set("value")).collect())
+    tested = {station for station, name, _ in found if name != "is_scrap"}
+    if not found:
+        raise InputError(
+            f"No part is scrap or has a result such as {fail or 'NOK or FAIL'}. "
+            "Name a test with --target and its failure with --fail."
+        )
+    return [
+        (f"{station}.{name}", ",".join(sorted(values)))
+        for station, name, values in found
+        if name != "is_scrap" or station not in tested
+    ]
 
 
 def store_findings(lake: Lake, results: Sequence[Findings]) -> None:
@@ -122,6 +122,8 @@ def store_findings(lake: Lake, results: Sequence[Findings]) -> None:
                     **test,
                     **{name: getattr(finding, name) for name in _AS_FOUND},
                     "finding_id": key,
+                    "rule": finding.rule
+                    + (f" (of {findings.product})" if findings.product else ""),
                     "twins": "; ".join(finding.twins),
                     "asset": _shared_path(machines[findings.target.partition(".")[0]]),
                     "cause_asset": _shared_path(_machines_of(finding, machines)),
@@ -168,7 +170,8 @@ def _machines_of(finding: Finding, machines: dict[str, list[str]]) -> list[str]:
 
 def _shared_path(assets: Sequence[str]) -> str | None:
     """Return the longest path that all these assets lie under."""
-    return "/".join(commonprefix([asset.split("/") for asset in assets])) or None
+    levels = map(set, zip(*(asset.split("/") for asset in assets), strict=False))
+    return "/".join(name for (name,) in takewhile(lambda names: len(names) == 1, levels)) or None
 
 
 def _with(rows: pa.Table, **constants: str) -> pa.Table:

@@ -11,22 +11,25 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Protocol
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from millpond.core.config.parts import is_storage
 from millpond.core.errors import InputError, suggest
+from millpond.core.tables.arrays import from_numpy, strings, to_bytes, whole
 from millpond.pipelines.reader import literal
 from millpond.pipelines.tables.causes import CAUSE_PARTS, CAUSES
 from millpond.pipelines.tables.parts import PART_LINKS, PART_TAGS, PARTS, PENDING, STATION_COUNTS
-from millpond.pipelines.tables.schema import INT, Table
+from millpond.pipelines.tables.schema import Table
 
 _STATE = ("uid", "aid", "asset", "product", "begin_time", "end_time", "is_scrap", "part_id")
 _LINK = ("child_uid", "parent_uid")
 _TAG = ("uid", "name", "time", "number", "text")
 _WAITING = ("uid", "aid", "asset", "time", "parent_aid")
 _UID = re.compile(r"(?:.*#)?([0-9a-f]{32})")
-_LISTED_AT_MOST = 100  # Beyond this, a range of keys is read and filtered here.
+_TIME_DIGITS = 6  # UIDs that share this many began within the same 17 minutes.
+_MOST_RANGES = 16  # In one condition: more cost more to plan than they save.
 
 
 class Reader(Protocol):
@@ -158,31 +161,26 @@ def _last_states(states: pa.Table) -> list[str]:
 
 def _trace(reader: Reader, roots: list[str], *, is_forward: bool) -> Trace:
     near, far = reversed(_LINK) if is_forward else _LINK
-    levels = [pa.array(roots, pa.string())]
-    found = []
+    levels, found = [strings(roots)], [_none(PART_LINKS, _LINK)]
     while len(levels[-1]):
         found.append(_matching(reader, PART_LINKS, _LINK, near, levels[-1]))
         reached = pc.unique(found[-1][far])
         levels.append(reached.filter(pc.invert(pc.is_in(reached, pa.concat_arrays(levels)))))
-    links = pa.concat_tables(found) if found else _none(PART_LINKS, _LINK)
     uids = pa.concat_arrays(levels)
-    depths = pa.concat_arrays(
-        [pa.repeat(pa.scalar(depth, INT), len(level)) for depth, level in enumerate(levels)]
-    )
+    depths = from_numpy(np.repeat(np.arange(len(levels), dtype=np.int32), [*map(len, levels)]))
     parts = _matching(reader, PARTS, _STATE, "uid", uids)
     parts = parts.append_column("depth", depths.take(pc.index_in(parts["uid"], uids)))
-    parts = parts.sort_by([("depth", "ascending"), ("uid", "ascending")])
-    links = links.sort_by([(name, "ascending") for name in _LINK])
+    parts, links = _sorted(parts, "depth", "uid"), _sorted(pa.concat_tables(found), *_LINK)
     if is_forward:
         waiting = _may_hold(reader, parts)
-        note = (
+        notes = tuple(
             f"{len(waiting):,} links in silver.pending name one of these parts as a parent, so "
-            f"more may be affected, such as {waiting['aid'][0] if len(waiting) else ''}."
+            f"more may be affected, such as {label}."
+            for label in waiting["aid"][:1].to_pylist()
         )
-        tags, notes = _none(PART_TAGS, _TAG), (note,) if len(waiting) else ()
+        tags = _none(PART_TAGS, _TAG)
         return Trace(roots, parts, links, tags, waiting, _finished(parts, links), notes)
-    tags = _matching(reader, PART_TAGS, _TAG, "uid", uids)
-    tags = tags.sort_by([(name, "ascending") for name in ("uid", "time", "name")])
+    tags = _sorted(_matching(reader, PART_TAGS, _TAG, "uid", uids), "uid", "time", "name")
     waiting = _matching(reader, PENDING, _WAITING, "uid", uids)
     waiting = waiting.filter(pc.is_valid(waiting["parent_aid"]))
     return Trace(roots, parts, links, tags, waiting, parts.slice(0, 0))
@@ -190,36 +188,47 @@ def _trace(reader: Reader, roots: list[str], *, is_forward: bool) -> Trace:
 
 def _may_hold(reader: Reader, parts: pa.Table) -> pa.Table:
     """Return the links to these parts' labels, since their time, whose child was never seen."""
-    waiting = _matching(
-        reader, PENDING, _WAITING, "parent_aid", pc.unique(parts["aid"]).drop_null()
-    )
-    since = pc.field("time") >= pc.min(parts["begin_time"])
-    return waiting.filter(pc.field("uid").is_null() & since)
+    if not len(parts):
+        return _none(PENDING, _WAITING)
+    since = _instant(pc.min(parts["begin_time"]).as_py())
+    waiting = reader.read(PENDING, _WAITING, f"kind = 'link' AND uid IS NULL AND time >= {since}")
+    return waiting.filter(pc.is_in(waiting["parent_aid"], whole(parts["aid"])))
 
 
 def _finished(parts: pa.Table, links: pa.Table) -> pa.Table:
     """Return the last state of each part that went into nothing else. Stock is no product."""
-    used = pc.is_in(parts["uid"], links["parent_uid"].combine_chunks())
+    used = pc.is_in(parts["uid"], whole(links["parent_uid"]))
     stores = [asset for asset in pc.unique(parts["asset"]).to_pylist() if is_storage(asset)]
-    stock = pc.is_in(parts["asset"], pa.array(stores, pa.string()))
-    ends = parts.filter(pc.invert(pc.or_(used, stock)))
-    last = ends.group_by("part_id").aggregate([("uid", "max")])["uid_max"].combine_chunks()
-    return ends.filter(pc.is_in(ends["uid"], last)).sort_by("uid")
+    ends = parts.filter(pc.invert(pc.or_(used, pc.is_in(parts["asset"], strings(stores)))))
+    latest_first = ends.sort_by([("uid", "descending")])
+    part_ids = whole(latest_first["part_id"])
+    return _sorted(latest_first.take(pc.index_in(pc.unique(part_ids), part_ids)), "uid")
 
 
 def _matching(
-    reader: Reader, table: Table, columns: Sequence[str], key: str, values: pa.Array
+    reader: Reader, table: Table, columns: Sequence[str], key: str, uids: pa.Array
 ) -> pa.Table:
-    """Return the rows whose key is one of these values."""
-    if not len(values):
+    """Return the rows whose key is one of these UIDs."""
+    if not len(uids):
         return _none(table, columns)
-    low, high = (literal(bound.as_py()) for bound in pc.min_max(values).values())
-    where = f"{key} >= {low} AND {key} <= {high}"
-    if len(values) <= _LISTED_AT_MOST:
-        where += f" AND {key} IN ({', '.join(map(literal, values.to_pylist()))})"
-    rows = reader.read(table, columns, where)
-    return rows.filter(pc.is_in(rows[key], values))
+    rows = reader.read(table, columns, _near(key, uids.sort()))
+    return rows.filter(pc.is_in(rows[key], uids))
+
+
+def _near(key: str, uids: pa.Array) -> str:
+    """Return a condition that holds for these sorted UIDs, and for little of the time between."""
+    times = to_bytes(uids)[1].reshape(len(uids), -1)[:, :_TIME_DIGITS]
+    cuts = np.flatnonzero((times[1:] != times[:-1]).any(axis=1)) + 1
+    cuts = cuts[:: len(cuts) // _MOST_RANGES + 1].tolist()
+    return " OR ".join(
+        f"({key} >= {literal(uids[start].as_py())} AND {key} <= {literal(uids[end - 1].as_py())})"
+        for start, end in zip([0, *cuts], [*cuts, len(uids)], strict=True)
+    )
+
+
+def _sorted(rows: pa.Table, *columns: str) -> pa.Table:
+    return rows.sort_by([(name, "ascending") for name in columns])
 
 
 def _none(table: Table, columns: Sequence[str]) -> pa.Table:
-    return table.arrow_schema.empty_table().select(list(columns))
+    return pa.table({name: pa.nulls(0, table.arrow_schema.field(name).type) for name in columns})

@@ -79,7 +79,7 @@ def _records(load: Load, spans: Sequence[Span]) -> DataFrame:
         tied = cycles.join(states.select("uid"), "uid", "left_semi")
         values = """inline(concat(
             transform(coalesce(map_entries(features), array()),
-                feature -> struct(feature.key AS name, feature.value AS number, string(NULL) AS text)),
+                it -> struct(it.key AS name, it.value AS number, string(NULL) AS text)),
             array(
                 struct('tool' AS name, double(NULL) AS number, nullif(die, '') AS text),
                 struct('cycle' AS name, double(NULL) AS number,

@@ -3,14 +3,13 @@
 import json
 from collections import Counter
 from datetime import UTC, datetime
-from itertools import count
 
-import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from millpond.core.config.parts import PartsConfig
 from millpond.pipelines.parts import events
+from millpond.pipelines.parts.engines import InProcess
 from millpond.pipelines.parts.parsing import PARSED, parse
 from millpond.pipelines.parts.resolving import Resolver
 
@@ -83,14 +82,14 @@ def tangle(rng, series=""):
     return messages
 
 
-def delivered(messages, rng, loads=None):
+def delivered(messages, rng, loads=3):
     """Return messages as several loads: some twice, and either shuffled or nearly in order."""
     sent = messages + rng.sample(messages, len(messages) // 4)
     rng.shuffle(sent)
     if rng.random() < 0.5:
         times = ("timestamp_ms", "begin_timestamp_ms")
         sent.sort(key=lambda m: max(m[1].get(t, 0) for t in times) * (rng.random() > 0.1))
-    cuts = sorted(rng.randint(0, len(sent)) for _ in range((loads or rng.randint(2, 4)) - 1))
+    cuts = sorted(rng.randint(0, len(sent)) for _ in range(loads - 1))
     return [sent[start:end] for start, end in zip([0, *cuts], [*cuts, len(sent)], strict=True)]
 
 
@@ -111,28 +110,37 @@ def as_set(rows):
     return Counter(repr(row) for row in rows.to_pylist())
 
 
-class MemoryLake:
-    """The part tables in memory, refined by the product's own queries on DuckDB.
+class _Partitioned(InProcess):
+    """Splits each pass as Spark would, and counts the events that go through."""
 
-    It is the resolver's engine, and a reader for traces.
-    """
+    partitions, events_resolved = 1, 0
+
+    def keep_by(self, key, query, function):
+        rows = self.collect(f"SELECT *, hash({key}) % {self.partitions} AS part FROM ({query})")
+        self.events_resolved += len(rows)
+        parts = (rows.filter(pc.field("part") == part) for part in range(self.partitions))
+        results = [function(part.drop_columns("part").cast(events.EVENTS)) for part in parts]
+        return self.name(pa.concat_tables(results))
+
+
+class MemoryLake:
+    """The part tables in memory, refined by the product's resolver. It is also a reader."""
 
     def __init__(self, partitions=1, **settings):
-        self.settings, self.partitions = PartsConfig(**settings), partitions
-        self.tables = {}
-        self._names = (f"view_{number}" for number in count())
-        self._db = duckdb.connect(config={"threads": 1})
-        self._db.execute("SET TimeZone = 'UTC'")
+        self.settings, self.tables = PartsConfig(**settings), {}
+        self.engine = _Partitioned(self._scan)
+        self.engine.partitions = partitions
 
     def refine(self, messages, redone=(), containers=(), everything=False):
+        self.engine.events_resolved = 0
         said = pa.concat_tables([parsed(messages), *(events.widen(c, PARSED) for c in containers)])
-        query = f"SELECT * FROM {self._name(said)} WHERE kind <> 'reject'"
-        views = Resolver(self, self.settings, redone, everything).changes(query)
-        self.changes = pa.concat_tables(
-            self._run(f"SELECT * FROM {view} WHERE role IN ('add', 'remove')") for view in views
+        resolver = Resolver(self.engine, self.settings, redone, everything)
+        changes = pa.concat_tables(
+            self.engine.collect(f"SELECT * FROM {view} WHERE role IN ('add', 'remove')")
+            for view in resolver.changes(self.engine.name(said))
         )
         for table in events.HOMES:
-            if len(rows := self.changes.filter(pc.field("home") == table.name)):
+            if len(rows := changes.filter(pc.field("home") == table.name)):
                 self._apply(table, rows)
         return self
 
@@ -152,7 +160,6 @@ class MemoryLake:
 
     def store(self, table, rows):
         self.tables[table] = pa.Table.from_pylist(rows, table.arrow_schema)
-        self._db.register(self.view(table), self.tables[table])
 
     def rows(self, table):
         return self.tables[table].to_pylist() if table in self.tables else []
@@ -162,36 +169,12 @@ class MemoryLake:
 
     def read(self, table, columns=None, where=None):
         rows = self.tables.get(table, table.arrow_schema.empty_table())
-        names = list(columns or table.names)
-        query = f"SELECT {', '.join(names)} FROM {self._name(rows)} WHERE {where or 'true'}"
-        return self._run(query).cast(rows.select(names).schema)
+        names, condition = list(columns or table.names), (where or "true").replace("`", '"')
+        query = f"SELECT {', '.join(names)} FROM {self.engine.name(rows)} WHERE {condition}"
+        return self.engine.collect(query).cast(rows.select(names).schema)
 
-    def view(self, table):
-        return table.name.replace(".", "_") if table in self.tables else None
-
-    def collect(self, query):
-        columns = (
-            column.cast(pa.int64()) if pa.types.is_timestamp(column.type) else column
-            for column in self._run(query).columns
-        )
-        return list(zip(*(column.to_pylist() for column in columns), strict=True))
-
-    def keep(self, query):
-        return self._name(self._run(query))
-
-    def keep_by(self, key, query, function):
-        rows = self._run(f"SELECT *, hash({key}) % {self.partitions} AS part FROM ({query})")
-        parts = (rows.filter(pc.field("part") == part) for part in range(self.partitions))
-        results = [function(part.drop_columns("part").cast(events.EVENTS)) for part in parts]
-        return self._name(pa.concat_tables(results))
-
-    def _run(self, query):
-        return self._db.sql(query.replace("`", '"')).to_arrow_table()
-
-    def _name(self, rows):
-        name = next(self._names)
-        self._db.register(name, rows)
-        return name
+    def _scan(self, table, condition):
+        return self.read(table, None, condition).to_batches() if table in self.tables else None
 
 
 def by_the_rules(messages, limit_ms=300_000):

@@ -30,7 +30,7 @@ class PartsConfig(Section):
 
     match_seconds: float = Field(300, ge=0, le=31 * 86_400)
     serial_labels: Pattern | None = None
-    stations: dict[StationName, list[Asset]] = {}
+    stations: dict[StationName, list[Asset]] = Field(default_factory=dict)
 
     @field_validator("stations")
     @classmethod
@@ -84,7 +84,7 @@ class PartSections(Section):
     """The sections on track and trace."""
 
     parts: PartsConfig = PartsConfig()
-    contextualisers: list[Contextualiser] = []
+    contextualisers: list[Contextualiser] = Field(default_factory=list)
 
     @field_validator("contextualisers")
     @classmethod

@@ -24,6 +24,7 @@ from millpond.pipelines.parts.events import (
     housed,
     is_any,
     micros,
+    only,
     pick,
     widen,
 )
@@ -34,13 +35,14 @@ NO_PART = "no part with this label has been seen at this asset"
 TOO_FAR = "this label is reused at this asset, and no part that bore it is near enough in time"
 NO_UID = "no part of this customer has this UID"
 _FAR = np.iinfo(np.int64).max
+_MIXER = 0x2545F4914F6CDD1D  # Odd, so that multiplying by it loses no bits.
 _STATE = {"uid": "uid", "begin_time": "begin_time"}
 
 
 def attach(rows: pa.Table, settings: PartsConfig) -> pa.Table:
     """Return the changes to tags, scrap and restarts, and what the second pass needs."""
-    live = rows.filter(is_any(rows["role"], NEW, SCOPE) & ~is_any(rows["origin"], "serial"))
-    context = rows.filter(is_any(rows["role"], CONTEXT))
+    live = only(rows, is_any(rows["role"], NEW, SCOPE) & ~is_any(rows["origin"], "serial"))
+    context = only(rows, is_any(rows["role"], CONTEXT))
     states = _states(_of_kind(live, "state"), context)
     matched = _match(
         _distinct(_of_kind(live, "tag", "link", "scrap"), but="uid"), states, settings.match_seconds
@@ -48,7 +50,7 @@ def attach(rows: pa.Table, settings: PartsConfig) -> pa.Table:
     named = _match_uids(_distinct(_of_kind(live, "scrap_uid"), but="aid"), states)
     events = pa.concat_tables([matched, named])
     waits = np.asarray(pc.is_valid(events["reason"]))
-    found = events.filter(~waits)
+    found = only(events, ~waits)
     scrap = _of_kind(found, "scrap", "scrap_uid")
     scrapped = pc.is_in(states["uid"], scrap["uid"].combine_chunks())
     states = having(states, is_scrap=pc.or_(scrapped, states["made_as_scrap"]))
@@ -56,32 +58,46 @@ def attach(rows: pa.Table, settings: PartsConfig) -> pa.Table:
     settled = [
         housed(_of_kind(found, "tag"), PART_TAGS),
         housed(scrap, PART_EVENTS),
-        housed(events.filter(waits), PENDING),
+        housed(only(events, waits), PENDING),
         housed(having(restarts, begin_time=restarts["time"]), RESTARTS),
     ]
     links = _of_kind(found, "link")
     links = pa.concat_tables([links, _serial_links(states, links, settings.serial_labels)])
 
-    stored = rows.filter(is_any(rows["role"], SCOPE, WITHDRAWN))
+    stored = only(rows, is_any(rows["role"], SCOPE, WITHDRAWN))
     goes_on = is_any(stored["kind"], "state", "link") & np.asarray(pc.is_valid(stored["uid"]))
     return pa.concat_tables(
         [
-            changes(stored.filter(~goes_on), pa.concat_tables(settled)),
+            changes(only(stored, ~goes_on), pa.concat_tables(settled)),
             states,
             having(links, role=OPEN),
-            having(stored.filter(goes_on), role=WITHDRAWN),  # Unless the second pass remakes it.
+            having(only(stored, goes_on), role=WITHDRAWN),  # Unless the second pass remakes it.
         ]
     )
 
 
 def _of_kind(rows: pa.Table, *kinds: str) -> pa.Table:
-    return rows.filter(is_any(rows["kind"], *kinds))
+    return only(rows, is_any(rows["kind"], *kinds))
 
 
 def _distinct(rows: pa.Table, but: str = "") -> pa.Table:
     """Return what was said, once, without what an earlier refine worked out."""
     said = [name for name in SAID.names if name not in (but, "product", "made_as_scrap")]
-    return widen(rows.group_by(said, use_threads=False).aggregate([]))
+    rows = rows.select(said)
+    # Comparing whole rows is slow, so only those that share a cheap hash are compared.
+    (asset,), (subject,) = (
+        codes(rows["asset"]),
+        codes(pc.coalesce(rows["name"], rows["parent_aid"])),
+    )
+    hashes = (micros(rows["time"]) * _MIXER + asset) * _MIXER + subject
+    if "aid" in said:
+        hashes = hashes * _MIXER + codes(rows["aid"])[0]
+    _, groups, sizes = np.unique(hashes, return_inverse=True, return_counts=True)
+    alone = sizes[groups] == 1
+    if alone.all():
+        return widen(rows)
+    others = rows.filter(~alone).group_by(said, use_threads=False).aggregate([])
+    return widen(pa.concat_tables([rows.filter(alone), others]))
 
 
 def _states(messages: pa.Table, context: pa.Table) -> pa.Table:

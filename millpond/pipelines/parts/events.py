@@ -121,6 +121,14 @@ def having(rows: pa.Table, **values: Any) -> pa.Table:
     return rows
 
 
+def only(rows: pa.Table, wanted: Mask) -> pa.Table:
+    """Filter events. Most columns of one kind of event are null throughout, and cost nothing."""
+    if wanted.all():
+        return rows
+    filled = [name for name in rows.column_names if rows[name].null_count < len(rows)]
+    return widen(rows.select(filled).take(np.flatnonzero(wanted)))
+
+
 def is_any(column: pa.ChunkedArray, *values: str) -> Mask:
     return np.asarray(pc.is_in(column, pa.array(values, STRING)))
 

@@ -1,19 +1,20 @@
 """What new events can change, and the two passes over just that.
 
-The queries are plain SQL, which Spark runs in a refine. Each reads a stored table through a
+The queries are plain SQL, for either engine. Each reads a stored table through a
 condition on times and labels, so that files and pages of the past are skipped.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import pyarrow as pa
 
 from millpond.core.config.parts import PartsConfig
-from millpond.pipelines.conditions import Span, during, instant, text
+from millpond.pipelines.conditions import Span, during, instant
 from millpond.pipelines.parts.attaching import attach
+from millpond.pipelines.parts.engines import Engine
 from millpond.pipelines.parts.events import (
     CONTEXT,
     DEPENDENT,
@@ -36,27 +37,13 @@ _MOST_RANGES = 32  # Of labels in one condition: more cost more to plan than the
 _SAME = "IS NOT DISTINCT FROM"  # A container whose label never came has a null one.
 
 
-class Engine(Protocol):
-    """What runs the queries. A result that is kept is given back as the name of a view."""
-
-    def view(self, table: Table) -> str | None:
-        """Return a stored table's view, or None if nothing was ever written to it."""
-
-    def collect(self, query: str) -> list[tuple[Any, ...]]:
-        """Return a small result, with times in microseconds."""
-
-    def keep(self, query: str) -> str: ...
-
-    def keep_by(self, key: str, query: str, function: Callable[[pa.Table], pa.Table]) -> str:
-        """Apply a function to partitions that each hold all the events of some keys."""
-
-
 @dataclass(frozen=True)
 class _Labels:
     """Ranges that hold some labels, and the earliest time at which those are of interest."""
 
     ranges: Sequence[tuple[str | None, str | None]]
     earliest: str
+    quote: Callable[[str], str]
 
     def condition(self, column: str) -> str:
         ranges = sorted((low, high) for low, high in self.ranges if low and high)
@@ -64,7 +51,7 @@ class _Labels:
         size = len(ranges) // _MOST_RANGES + 1
         for start in range(0, len(ranges), size):
             lows, highs = zip(*ranges[start : start + size], strict=True)
-            terms.append(f"{column} BETWEEN {text(min(lows))} AND {text(max(highs))}")
+            terms.append(f"{column} BETWEEN {self.quote(min(lows))} AND {self.quote(max(highs))}")
         return f"({' OR '.join(terms) or 'false'})"
 
     @property
@@ -83,11 +70,14 @@ class Resolver:
     everything: bool = False  # The settings have changed, so every stored state is resolved again.
 
     def changes(self, said: str) -> list[str]:
-        """Return views of what to add and remove, given a query for what was newly said."""
-        inputs = _select({name: name for name in SAID.names} | {"role": f"'{NEW}'"}, f"({said})")
+        """Return views of what to add and remove, given a view of what was newly said."""
+        inputs = _select(
+            {name: name for name in SAID.names} | {"role": f"'{NEW}'"},
+            f"{said} WHERE kind <> 'reject'",
+        )
         inputs = self._with_labels_of_uids(inputs)
         stored = None
-        if any(self.engine.view(table) for table in HOMES):
+        if any(self.engine.stored(table, "false") for table in (PARTS, PENDING)):
             stored = self._affected(inputs)
             inputs += f" UNION ALL SELECT * FROM {stored} WHERE role <> '{DEPENDENT}'"
         attached = self.engine.keep_by("aid", inputs, partial(attach, settings=self.settings))
@@ -102,7 +92,7 @@ class Resolver:
         waiting = self._stored(PENDING, "kind = 'scrap_uid'", role=NEW)
         scrap = f"SELECT * FROM ({new}) WHERE kind = 'scrap_uid' UNION ALL {waiting}"
         hours = f"SELECT min(time), max(time) FROM ({scrap}) GROUP BY date_trunc('hour', time)"
-        if not (times := self.engine.collect(hours)):
+        if not (times := self._collect(hours)):
             return new
         began = during("begin_time", ((first, last + 999) for first, last in times))
         states = f"""
@@ -132,14 +122,14 @@ class Resolver:
             GROUP BY aid, asset""")
         labels = self._labels(touched)
         scope = self._scope(touched, labels)
-        extents = self.engine.collect(f"""
+        extents = self._collect(f"""
             SELECT min(CASE WHEN newest >= cut THEN cut END),
                 max(CASE WHEN newest >= cut THEN newest END), min(cut), min(reshaped_from)
             FROM {scope} GROUP BY date_trunc('hour', cut)""")
         spans = [(first, last) for first, last, *_ in extents if first is not None]
         reshaped = [time for *_, time in extents if time is not None]
         if extents:
-            labels = _Labels(labels.ranges, instant(min(cut for _, _, cut, _ in extents)))
+            labels = replace(labels, earliest=instant(min(cut for _, _, cut, _ in extents)))
 
         in_scope = during("begin_time", spans)
         child_of = labels.condition("parent_aid")
@@ -156,8 +146,9 @@ class Resolver:
             WHEN e.kind = 'scrap_uid' AND e.begin_time IS NULL THEN '{WITHDRAWN}'
             WHEN coalesce(e.begin_time, own.cut) >= own.cut THEN '{SCOPE}'
             WHEN e.kind = 'state' AND coalesce(e.next_time, own.cut) >= own.cut THEN '{CONTEXT}'
-            WHEN e.uid IS NOT NULL AND coalesce(e.last_time, parent.reshaped_from)
-                >= parent.reshaped_from THEN '{DEPENDENT}' END"""
+            WHEN coalesce(e.last_time, e.begin_time) >= parent.reshaped_from
+                OR e.uid IS NOT NULL AND e.parent_uid IS NULL AND parent.stocked
+            THEN '{DEPENDENT}' END"""
         joined = f"""({stored}) e
             LEFT JOIN {scope} own ON e.aid {_SAME} own.aid
             LEFT JOIN {scope} parent ON e.parent_aid = parent.aid"""
@@ -170,7 +161,8 @@ class Resolver:
         A label's states from `cut` on are resolved again, with all that belongs to them. That
         takes in those near a new event; the one before at its asset, which may no longer be the
         label's only use; and those that link to a later state of their own label. From
-        `reshaped_from` on, the links of other labels to this one may change.
+        `reshaped_from` on, the links of other labels to this one may change; and if it is newly
+        `stocked` in storage, so may any link that waits for it.
         """
         states = self._stored(PARTS, f"{labels.condition('aid')} AND {labels.current}")
         own_label = f"aid = parent_aid AND {labels.condition('aid')}"
@@ -205,7 +197,7 @@ class Resolver:
                     max(begin_time) AS newest
                 FROM stored GROUP BY aid
             )
-            SELECT l.aid, least(since, oldest) AS cut, newest,
+            SELECT l.aid, least(since, oldest) AS cut, newest, stocked,
                 CASE WHEN reshaped THEN least(since, oldest_reshaped) END AS reshaped_from
             FROM labels l LEFT JOIN reach r ON l.aid {_SAME} r.aid""")
 
@@ -224,28 +216,38 @@ class Resolver:
 
     def _labels(self, view: str) -> _Labels:
         """Summarise a view's labels as a range for each series: serial numbers, lots, carriers."""
-        found = self.engine.collect(f"""
+        found = self._collect(f"""
             SELECT min(aid), max(aid), min(since) FROM {view}
             GROUP BY substr(aid, 1, 2), length(aid)""")
         earliest = min((since for *_, since in found), default=0)
-        return _Labels([(low, high) for low, high, _ in found], instant(earliest))
+        return _Labels(
+            [(low, high) for low, high, _ in found], instant(earliest), self.engine.quote
+        )
+
+    def _collect(self, query: str) -> list[tuple[Any, ...]]:
+        """Return a small result, with times in microseconds."""
+        columns = (
+            column.cast(pa.int64()) if pa.types.is_timestamp(column.type) else column
+            for column in self.engine.collect(query).columns
+        )
+        return list(zip(*(column.to_pylist() for column in columns), strict=True))
 
     def _was_redone(self, prefix: str = "", time: str = "begin_time") -> str:
         terms = (
-            f"{prefix}origin = 'rule' AND {prefix}asset = {text(span.asset)} AND {prefix}{time} "
-            f"BETWEEN {instant(span.start_us)} AND {instant(span.end_us)}"
+            f"{prefix}origin = 'rule' AND {prefix}asset = {self.engine.quote(span.asset)} "
+            f"AND {prefix}{time} BETWEEN {instant(span.start_us)} AND {instant(span.end_us)}"
             for span in self.redone
         )
         return " OR ".join(terms) or "false"
 
     def _stored(self, table: Table, condition: str, role: str = SCOPE) -> str:
         """Return a query for a table's rows as events. The condition is on its own columns."""
-        if condition == "false" or (view := self.engine.view(table)) is None:
+        if condition == "false" or not (source := self.engine.stored(table, condition)):
             return _select({}, "(SELECT 1) WHERE false")
         fields = {"home": f"'{table.name}'", "role": f"'{role}'"} | stored_as(table)
         if table in KIND_OF:
             fields["kind"] = f"'{KIND_OF[table]}'"
-        return _select(fields, f"{view} WHERE {condition}")
+        return _select(fields, source)
 
 
 def _select(fields: Mapping[str, str], source: str) -> str:
