@@ -43,7 +43,7 @@ class Baseline:
     @classmethod
     def of(cls, values: Values) -> "Baseline | None":
         limits = control_limits(values)
-        return limits and cls(limits.centre, limits.sigma, float(values.std(ddof=1)))
+        return cls(limits.centre, limits.sigma, float(values.std(ddof=1))) if limits else None
 
     @property
     def wanders(self) -> bool:

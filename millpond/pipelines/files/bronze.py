@@ -86,7 +86,7 @@ def _commits(files: list[Found]) -> Iterator[list[Found]]:
 def _content(row: dict[str, Any]) -> tuple[str, ...]:
     """Return what makes two files the same. Messages are read here, so their settings count."""
     reading = row["settings"] if row["format"] == "messages" else row["format"]
-    return row["source"], row["sha256"], reading
+    return row["source"], row["asset"], row["sha256"], reading
 
 
 class _Landing:

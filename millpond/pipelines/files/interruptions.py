@@ -20,6 +20,7 @@ class Interruptions:
         self._claims: defaultdict[tuple[Any, ...], list[tuple[Rank, dict[str, Any]]]]
         self._claims = defaultdict(list)
         self._bare_orders: dict[tuple[str, Rank, str], dict[str, Any]] = {}
+        self._orders_of_stops: set[tuple[str, Rank, str]] = set()
 
     def add(self, asset: str, rank: Rank, stops: dict[str, pa.Array]) -> None:
         keys = [name for name in stops if name != "time"]
@@ -27,13 +28,16 @@ class Interruptions:
         for stop in rows_of(distinct):
             if stop["start_time"] is not None:
                 self._claim(asset, (*rank, stop["time_min"]), stop)
+                self._orders_of_stops.add((asset, rank, stop["order_number"]))
                 continue
             order = self._bare_orders.setdefault((asset, rank, stop["order_number"]), stop)
             order["time_min"] = min(order["time_min"], stop["time_min"])
 
     def rows(self) -> list[dict[str, Any]]:
-        for (asset, rank, _), order in self._bare_orders.items():
-            self._claim(asset, (*rank, 0), order | {"start_time": order["time_min"]})
+        for key, order in self._bare_orders.items():
+            if key not in self._orders_of_stops:
+                asset, rank, _ = key
+                self._claim(asset, (*rank, 0), order | {"start_time": order["time_min"]})
         return [_merged(identity, claims) for identity, claims in self._claims.items()]
 
     def _claim(self, asset: str, rank: Rank, stop: dict[str, Any]) -> None:

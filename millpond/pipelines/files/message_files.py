@@ -61,8 +61,8 @@ def _read_document(text: str, line: int) -> Iterator[Message | BadLine]:
     while (between := _BETWEEN.match(text, place)) and (start := between.end()) < len(text):
         line, counted = line + text.count("\n", counted, start), start
         try:
-            record, place = decoder.raw_decode(text, start)
-            yield _message(line, record)
+            _, place = decoder.raw_decode(text, start)
+            yield _read_line(line, text[start:place])
         except (ValueError, RecursionError) as error:
             yield BadLine(line, f"from here on the file is not JSON: {error}", text[start:][:1000])
             return

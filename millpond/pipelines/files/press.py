@@ -17,6 +17,8 @@ from millpond.pipelines.tables.schema import TIME
 _NUMBERS = ("result_value", "lower_tolerance", "upper_tolerance", "duration")
 _PLANNED = pa.array(["0", "planned", "geplant", "false"])
 _UNPLANNED = pa.array(["1", "unplanned", "ungeplant", "true"])
+# What databases write for a date that is not set.
+_NO_DATE = r"^[0:./ -]+$|^(\d\d?[./]\d\d?[./])?(0001|1753|1899|1900|9999)\b"
 _UNIT_SECONDS = {"s": 1, "min": 60, "h": 3600}
 
 
@@ -58,15 +60,17 @@ def _stops(block: Block, time: pa.Array) -> dict[str, pa.Array]:
     verdicts = block.verdicts
     stops = {role: block.labels(role) for role in ("category", "cause_number", "description")}
     start, end = _start_and_end(block, time)
-    # Exporters fill the codes of a row with no interruption with zeros, or with "none".
-    described = present(end) | (present(block.labels("i_class")) & present(stops["description"]))
+    kind = block.labels("i_class", str.lower)
+    planned, unplanned = (
+        arrays.to_numpy(pc.is_in(kind, words)) for words in (_PLANNED, _UNPLANNED)
+    )
+    # Exporters fill the codes of a row with no interruption with zeros, so those prove none.
+    described = present(end) | unplanned
     verdicts.refuse(described & ~present(start), f"{block.name('i_start')} is empty")
     backwards = present(end) & (arrays.to_numpy(end) < arrays.to_numpy(start))
     verdicts.refuse(backwards, f"{block.name('i_end')} is before {block.name('i_start')}")
 
-    kind = block.labels("i_class", str.lower)
-    planned = arrays.to_numpy(pc.is_in(kind, _PLANNED))
-    known = planned | arrays.to_numpy(pc.is_in(kind, _UNPLANNED))
+    known = planned | unplanned
     reason = f"{block.name('i_class')} is neither 0 (planned) nor 1 (unplanned)"
     verdicts.refuse(present(start) & present(kind) & ~known, reason)
     return stops | {
@@ -87,7 +91,7 @@ def _order_number(text: str) -> str:
 
 def _start_and_end(block: Block, time: pa.Array) -> tuple[pa.Array, pa.Array]:
     """Read both ends. In the repeated hour, take the reading that is nearest the row's own time."""
-    cells = [block.time_cells(role) for role in ("i_start", "i_end")]
+    cells = [_without_fillers(block.time_cells(role)) for role in ("i_start", "i_end")]
     if all(column.null_count == len(column) for column in cells):
         return pa.nulls(len(time), TIME), pa.nulls(len(time), TIME)
     clocks = [block.habits.clock(column) for column in cells]
@@ -120,6 +124,12 @@ def _start_and_end(block: Block, time: pa.Array) -> tuple[pa.Array, pa.Array]:
         parsed = Parsed(arrays.from_numpy(micros[side], valid[side], TIME), problems)
         ends.append(block.verdicts.accept(block.name(role), cells[side], parsed))
     return ends[0], ends[1]
+
+
+def _without_fillers(cells: pa.Array) -> pa.Array:
+    if cells.null_count == len(cells):
+        return cells
+    return arrays.null_where(cells, arrays.to_numpy(pc.match_substring_regex(cells, _NO_DATE)))
 
 
 def _nearest(pairs: set[tuple[int, int]], anchor: int) -> tuple[int, int]:

@@ -8,6 +8,7 @@ import stat
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -110,7 +111,7 @@ class Watcher:
 
     def _files_in(self, folder: FolderConfig) -> Iterator[Found]:
         def warn(error: OSError) -> None:
-            log.warning("%s can't be watched: %s.", error.filename, error.strerror)
+            _warn_once(f"{error.filename} can't be watched: {error.strerror}.")
 
         for parent, folders, names in folder.path.walk(on_error=warn):
             folders[:] = [
@@ -151,6 +152,11 @@ def clear_away(found: Found) -> bool:
     except OSError as error:
         log.warning("%s is loaded, but can't be cleared away: %s.", found.path, error.strerror)
     return True
+
+
+@lru_cache(maxsize=1000)
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
 
 
 def _key(found: Found) -> str:

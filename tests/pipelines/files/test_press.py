@@ -54,6 +54,7 @@ def test_a_row_is_a_reading_an_interruption_or_both():
         CLEAN.replace("L1,,,,,,,,,", "L1,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL"),
         CLEAN.replace("L1,,,,,,,,,", "L1,,0,,0,,,0,,0"),
         CLEAN.replace("L1,,,,,,,,,", "L1"),
+        CLEAN.replace("L1,,,,,,,,,", "L1,,,No stop,0,0000-00-00,31.12.9999,,,"),
         "".join(",".join(line.split(",")[::-1]) + "\n" for line in CLEAN.splitlines()),
     ],
 )
