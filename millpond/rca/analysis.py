@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from millpond.core.errors import InputError, suggest
 from millpond.core.tables import match_column
@@ -97,7 +97,9 @@ def analyze_many(
                     jobs.append(
                         _Job(outcome, _question(source, outcome, ignore, order, len(batch)))
                     )
-            found += _run(source, jobs, ignore, order, timezone, say) if jobs else []
+            # The matrices are small, so threads would only wait for each other.
+            with _thread_pools().limit(limits=1):
+                found += _run(source, jobs, ignore, order, timezone, say) if jobs else []
     if estimator is not None:
         from millpond.rca.models import with_model
 
@@ -127,10 +129,8 @@ def _run(
     say("Screening the features")
     visitor = partial(screening.survey, [job.question for job in jobs])
     cohort = Cohort.of([(job.outcome.attempts, job.outcome.sample) for job in jobs])
-    # The matrices are small, so threads only wait for each other.
-    with threadpool_limits(1):
-        for number, survey in source.visit(cohort, visitor):
-            jobs[number].survey.add(survey)
+    for number, survey in source.visit(cohort, visitor):
+        jobs[number].survey.add(survey)
     for job in jobs:
         _check_names(job, ignore)
     needs = [screening.still_needed(job.survey, job.question) for job in jobs]
@@ -145,8 +145,7 @@ def _run(
         columns = {name: job.survey.columns[name] for name in names}
         response, screened = job.outcome.response, len(job.survey.candidates)
         studies.append(Study(list(columns.values()), response, screened, place))
-        with threadpool_limits(1):
-            ranked = rank(studies[-1])
+        ranked = rank(studies[-1])
         doubtful = job.question.doubtful
         job.suspects = sorted(
             ranked, key=lambda s: 2 if s.verdict == "lead" else bool({*s.rule.features} & doubtful)
@@ -163,8 +162,7 @@ def _run(
         for job in jobs
     ]
     exact = _fetch(source, jobs, needs, sampled=False)
-    with threadpool_limits(1):
-        return [_findings(*each, timezone) for each in zip(jobs, studies, exact, strict=True)]
+    return [_findings(*each, timezone) for each in zip(jobs, studies, exact, strict=True)]
 
 
 def _fetch(
@@ -275,6 +273,11 @@ def _find_station(source: Source, name: str) -> str:
     if found := match_column(source.stations(), name):
         return found
     raise InputError(f"There is no station '{name}'. {suggest(name, source.stations())}")
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 def _batches[T](items: list[T]) -> list[list[T]]:

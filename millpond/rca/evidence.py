@@ -63,7 +63,7 @@ class Finding:
 def describe(
     rank: int, suspect: Suspect, columns: dict[str, Column], outcome: Outcome, may_follow: bool
 ) -> Finding:
-    """Return the evidence for a rule, from columns of all of the target's parts or of the sample."""
+    """Return the evidence for a rule, from columns of all the target's parts or of the sample."""
     rule, attempts = suspect.rule, outcome.attempts
     inside = rule.holds(columns)
     exact = len(inside) == len(outcome.y)
@@ -160,7 +160,7 @@ def _means(y: Floats, weight: Floats, inside: Mask) -> tuple[float, float]:
 
 
 def _difference(first: float, inside: float, second: float, outside: float) -> tuple[float, float]:
-    """The 95% interval of a difference of rates, from each one's Wilson interval (Newcombe 1998)."""
+    """The 95% interval of a difference of rates, from their Wilson intervals (Newcombe 1998)."""
     low, high = wilson(np.array([first, second]), np.array([inside, outside]))
     return (
         first - second - math.hypot(first - low[0], high[1] - second),

@@ -93,8 +93,8 @@ class Findings:
                 else f"made them fail {self.detectable:.1f} times as often"
             )
             return (
-                f"No cause was found among {self.candidates:,} candidates. A condition on a tenth of"
-                f" the parts that {size} would most likely have shown."
+                f"No cause was found among {self.candidates:,} candidates. A condition on a tenth"
+                f" of the parts that {size} would most likely have shown."
             )
         best = self.reported[0]
         if self.fail is None:

@@ -15,6 +15,7 @@ from millpond.core.tables.names import fold
 from millpond.rca.columns import (
     Column,
     Floats,
+    Mask,
     is_whole,
     names_equipment,
     names_identifier,
@@ -152,7 +153,7 @@ def _why_not(column: Column, question: Question) -> str:
     present = values[~absent] if absent.any() else values
     if not len(present):
         return "empty"
-    if len(present) == len(values) and present.min() == present.max():
+    if present.min() == present.max() and not _gaps_matter(absent, question.response):
         return "constant"
     if _is_identifier(column, present):
         return "an identifier"
@@ -160,6 +161,12 @@ def _why_not(column: Column, question: Question) -> str:
         return ""
     upstream = column.station not in ("", question.station) and column.name not in question.doubtful
     return "a copy of the target" if _is_copy(column, question.response, upstream) else ""
+
+
+def _gaps_matter(absent: Mask, response: Response) -> bool:
+    """Whether parts without a constant's value may differ, as when a step was skipped."""
+    excess = abs(float((response.y[absent] - response.y.mean()).sum()))
+    return bool(excess > max(3 * response.y.std() * np.sqrt(absent.sum() * (~absent).mean()), 2))
 
 
 def _is_identifier(column: Column, present: Floats) -> bool:
@@ -180,7 +187,7 @@ def _rises(values: Floats) -> bool:
 
 
 def _is_copy(column: Column, response: Response, upstream: bool) -> bool:
-    """A measurement that settles the result is a cause if it is upstream, and else the test itself."""
+    """A measurement that settles the result is a cause upstream, and else the test itself."""
     values, y = column.values, response.y
     if not response.binary:
         head = ~np.isnan(values[:2000])
@@ -211,7 +218,7 @@ def _is_copy(column: Column, response: Response, upstream: bool) -> bool:
 
 
 def _is_symptom(column: Column, question: Question) -> bool:
-    """At the test's own station, what it measured or judged is a symptom and what it used is not."""
+    """What the test's own station measured or judged is a symptom, and what it used is not."""
     if not question.has_symptoms or column.station != question.station:
         return False
     if column.derived:

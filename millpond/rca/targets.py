@@ -60,7 +60,7 @@ class Outcome:
 
     @cached_property
     def response(self) -> Response:
-        """The sample's results. A number is replaced by its normal score, so outliers can't rule."""
+        """The sample's results. A number becomes its normal score, so outliers can't rule."""
         y = self.y[self.sample]
         if self.fail is not None:
             return Response(y, True)

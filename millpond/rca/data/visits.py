@@ -110,7 +110,7 @@ class Visits:
         return self.table.select(["part_id", "time", "parents"]).filter(arrays.from_numpy(some))
 
     def names(self, station: str, *, quick: bool) -> dict[str, set[str]]:
-        """Return the names at a station, with the columns that each is in. `quick` may miss some."""
+        """Return a station's names, with the columns that each is in. `quick` may miss some."""
         holders = ["name"] if self.is_long else ["labels", "numbers"]
         rows = np.flatnonzero(self._at([station]))[: 100 if quick else None]
         table = self.table.select(holders).slice(0, rows[-1] + 1)

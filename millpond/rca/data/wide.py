@@ -36,7 +36,9 @@ class Slice:
 
     def group(self, table: pa.Table, rows: Ints) -> Group:
         """Return the features of these rows."""
-        chosen = values.take(table.select(self.names), rows)
+        chosen = table.select(self.names)
+        if not np.array_equal(rows, np.arange(len(table))):
+            chosen = values.take(chosen, rows)
         found = {
             name: values.as_column(name, station_of(name), chosen[name]) for name in self.names
         }
@@ -221,9 +223,9 @@ class Wide:
             if must and counts.max() > 1:
                 repeated = distinct[int(counts.argmax())].as_py()
                 raise InputError(
-                    f"'{name}' has duplicate part ids: '{repeated}' is on {counts.max()} rows. A wide"
-                    " table has one row for each part, so keep its first attempt at the test, or"
-                    " give every attempt in the long or visits shape."
+                    f"'{name}' has duplicate part ids: '{repeated}' is on {counts.max()} rows."
+                    " A wide table has one row for each part, so keep its first attempt at the"
+                    " test, or give every attempt in the long or visits shape."
                 )
         return self._id_choices[0] if must else None
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import expit, log_ndtr, xlogy
+from scipy.special import expit, log_ndtr
 
 from millpond.rca.columns import Floats, Ints
 
@@ -89,6 +89,11 @@ class Background:
         return float(self.weight @ (1 - 2 * self.mean) / (self.weight.sum() + 1e-12))
 
     @cached_property
+    def information(self) -> Floats:
+        """The information on the design's coefficients."""
+        return _information(self.design, self.weight, self.blocks)
+
+    @cached_property
     def autocorrelation(self) -> Floats:
         """The residuals' autocorrelation at lags from 1."""
         return _autocorrelation(self.residual, self.blocks)
@@ -96,11 +101,10 @@ class Background:
     def unexplained(self, suspect: Floats) -> Floats:
         """Return what of a suspect neither the blocks nor the design predict."""
         suspect = self.blocks.centre(suspect, self.weight)
-        if len(self.design):
-            suspect = (
-                suspect - _regress(self.design, self.weight, suspect * self.weight) @ self.design
-            )
-        return suspect
+        if not len(self.design):
+            return suspect
+        beta = np.linalg.solve(self.information, self.design @ (suspect * self.weight))
+        return suspect - self.blocks.centre(beta @ self.design, self.weight)
 
     def test(self, suspect: Floats, clusterings: Sequence[Clustering] = ()) -> float:
         """Return the z score for a suspect's association with the residuals.
@@ -117,12 +121,17 @@ class Background:
         if variance < 1e-6:
             return 0.0
         score = float(shape @ self.residual)
-        serial = 2 * float(_autocorrelation(shape, self.blocks) @ self.autocorrelation)
+        memory = _autocorrelation(shape, self.blocks)
+        serial = 2 * float(memory @ self.autocorrelation)
+        # A slow shape's evidence may all lie in a few blocks, where anything could have changed.
+        excess = float((self.blocks.sums(shape * self.residual) ** 2).sum()) / variance - 1
+        serial = max(serial, 0.7 * float(memory[:1].sum()) * excess)
         by_lot = sum(self._lot_variance(shape, lots) for lots in clusterings) / variance
         # A block's own mean was estimated from its parts, which the variance must make up for.
         inflation = (1 + max(serial, by_lot, 0.0)) * (1 + 1 / max(self.blocks.sizes[0] - 1, 1))
-        z = score / np.sqrt(variance)
-        if self.response.binary and abs(z) > 2:
+        jump = self.skew * (weight * shape) @ shape**2 / variance
+        z = np.sign(score) * np.sqrt(bennett(*np.array([score, variance, jump])))
+        if self.response.binary and abs(z) > 3.5:  # Less can't be a cause, so needn't be exact.
             z = _saddlepoint(shape[weight > 0], self.mean[weight > 0], score)
         return float(z / np.sqrt(inflation))
 
@@ -134,27 +143,28 @@ class Background:
         return float(max(lots.variance * sums @ sums, (sums / (weights + 1e-9)) ** 2 @ excess / 2))
 
 
-def fit(response: Response, terms: Sequence[Floats], length: int) -> Background:
-    """Fit the model by Newton's method, with an intercept for each block of this length."""
+def fit(
+    response: Response, terms: Sequence[Floats], length: int, start: Background | None = None
+) -> Background:
+    """Fit the model by Newton's method, with an intercept for each block of this length.
+
+    `start` is a fit with only some of the terms or blocks, which saves steps.
+    """
     y, parts = response.y, len(response.y)
     blocks = Blocks.of(parts, length)
     design = np.array(terms, dtype=np.float64).reshape(len(terms), parts)
     mean = blocks.spread(blocks.sums(y) / blocks.sizes)
     if not response.binary:
         weight = np.ones(parts)
-        design = blocks.centre(design, weight)
-        mean = mean + _regress(design, weight, y - mean) @ design
+        centred = blocks.centre(design, weight)
+        mean = mean + np.linalg.solve(_information(design, weight, blocks), centred @ y) @ centred
         variance = max(float(np.mean((y - mean) ** 2)), 1e-9)
-        residual = (y - mean) / np.sqrt(variance)
-        return Background(
-            response, blocks, design, mean, weight, residual, parts * np.log(variance)
-        )
+        residual, deviance = (y - mean) / np.sqrt(variance), parts * np.log(variance)
+        return Background(response, blocks, design, mean, weight, residual, deviance)
     if terms:
-        mean = _logistic_means(y, mean, design, blocks)
-    weight = mean * (1 - mean)
-    deviance = -2 * float(np.log(np.where(y > 0, mean, 1 - mean)).sum())
-    centred = blocks.centre(design, weight)
-    return Background(response, blocks, centred, mean, weight, y - mean, deviance)
+        mean = _logistic_means(y, mean, mean if start is None else start.mean, design, blocks)
+    deviance = -2 * float(np.log(np.abs(1 - y - mean)).sum())
+    return Background(response, blocks, design, mean, mean * (1 - mean), y - mean, deviance)
 
 
 def block_length(whole: Background) -> int:
@@ -185,6 +195,13 @@ def log_p(z: Floats | float) -> Floats:
     return np.asarray(np.log(2) + log_ndtr(-np.abs(z)))
 
 
+def bennett(score: Floats, variance: Floats, jump: Floats) -> Floats:
+    """Return z² for a sum of rare jumps: 2 V / h² ((1 + a) log(1 + a) - a), with a = U h / V."""
+    variance = np.maximum(variance, 0) + 1e-3
+    a = np.maximum(score * jump / variance, 1e-3)
+    return np.asarray(score**2 / variance * 2 * ((1 + a) * np.log1p(a) - a) / a**2)
+
+
 def split_gain(residual: Floats, expected: Floats, parts: Floats, binary: bool) -> Floats:
     """Return the deviance of groups of parts from their expected results (the G statistic)."""
     if not binary:
@@ -192,31 +209,38 @@ def split_gain(residual: Floats, expected: Floats, parts: Floats, binary: bool) 
     gain = np.zeros(np.shape(residual))
     for mean, excess in ((expected, residual), (parts - expected, -residual)):
         seen = np.maximum(mean + excess, 0)
-        gain += 2 * xlogy(seen, seen / np.maximum(mean, 1e-9))
+        gain += 2 * seen * np.log((seen + 1e-12) / np.maximum(mean, 1e-9))
     return gain
 
 
-def _regress(design: Floats, weight: Floats, weighted: Floats) -> Floats:
-    information = (design * weight) @ design.T + RIDGE * np.eye(len(design))
-    return np.asarray(np.linalg.solve(information, design @ weighted), dtype=np.float64)
+def _information(design: Floats, weight: Floats, blocks: Blocks) -> Floats:
+    """The information on the design's coefficients that is left once blocks are fitted."""
+    weighted = design * weight
+    sums = blocks.sums(weighted)
+    between = sums / (blocks.sums(weight) + 1e-12) @ sums.T
+    return weighted @ design.T - between + RIDGE * np.eye(len(design))
 
 
-def _logistic_means(y: Floats, start: Floats, design: Floats, blocks: Blocks) -> Floats:
-    mixed = (start > 0) & (start < 1)  # A block that all passed or all failed says nothing.
-    logit = np.log(np.where(mixed, start, 0.5) / np.where(mixed, 1 - start, 0.5))
-    mean, beta = start, np.zeros(len(design))
+def _logistic_means(
+    y: Floats, rate: Floats, start: Floats, design: Floats, blocks: Blocks
+) -> Floats:
+    mixed = (rate > 0) & (rate < 1)  # A block that all passed or all failed says nothing.
+    mean, beta = np.where(mixed, start, 0.5), np.zeros(len(design))
+    odds, settled = mean / (1 - mean), np.where(mixed, 0, rate)
+    mean = mean * mixed + settled
     for _ in range(25):
         weight, residual = mean * (1 - mean), y - mean
-        centred = blocks.centre(design, weight)
-        information = (centred * weight) @ centred.T + RIDGE * np.eye(len(design))
-        step = np.linalg.solve(information, centred @ residual - RIDGE * beta)
-        by_design = step @ centred
-        by_block = blocks.sums(residual) / (blocks.sums(weight) + 1e-12)
-        damping = 2 / max(2.0, float(np.abs(by_design).max()))
+        weights, excess = blocks.sums(weight) + 1e-12, blocks.sums(residual)
+        by_block = excess / weights
+        score = design @ (residual - weight * blocks.spread(by_block)) - RIDGE * beta
+        step = np.linalg.solve(_information(design, weight, blocks), score)
+        by_design = blocks.centre(step @ design, weight)
+        damping = 3 / max(3.0, float(np.abs(by_design).max()))
         beta += damping * step
-        logit += damping * by_design + blocks.spread(np.clip(by_block, -1.5, 1.5))
-        mean = np.where(mixed, expit(np.clip(logit, -30, 30)), start)
-        if step @ information @ step < 0.02 and by_block @ blocks.sums(residual) < 0.02:
+        by_block = np.clip(np.log1p(np.maximum(by_block, -0.9)), -2, 2)
+        odds = np.clip(odds * np.exp(damping * by_design + blocks.spread(by_block)), 1e-13, 1e13)
+        mean = odds / (1 + odds) * mixed + settled
+        if step @ score + by_block @ excess < 0.5:
             break
     return mean
 

@@ -58,9 +58,18 @@ class Binned:
 
     def histograms(self, weight: Floats | None, rows: Ints | None = None) -> Floats:
         """Sum a weight in each bin of each feature, over all parts or some."""
-        codes = self.codes if rows is None else self.codes.take(rows, axis=1)
-        sums = [np.bincount(row, weight, BINS) for row in codes]
-        return np.array(sums, dtype=np.float64).reshape(len(codes), BINS)
+        paired = self._paired if rows is None else self._paired.take(rows, axis=1)
+        joint = np.array([np.bincount(row, weight, BINS**2) for row in paired], dtype=np.float64)
+        joint = joint.reshape(len(paired), BINS, BINS)
+        sums = np.stack([joint @ np.ones(BINS), np.ones(BINS) @ joint], axis=1)
+        return sums.reshape(-1, BINS)[: len(self.codes)]
+
+    @cached_property
+    def _paired(self) -> Ints:
+        """Two features in one code, so that one pass over the parts counts both."""
+        paired = self.codes[::2] * np.int64(BINS)
+        paired[: len(self.codes) // 2] += self.codes[1::2]
+        return paired
 
     def score(self, feature: int) -> Floats:
         """Return each part's normal score for a feature; 0 where it is missing."""

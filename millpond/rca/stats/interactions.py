@@ -4,20 +4,21 @@ import numpy as np
 
 from millpond.rca.columns import Column, Floats, Mask
 from millpond.rca.stats import pairs
-from millpond.rca.stats.background import fit, log_p
+from millpond.rca.stats.background import log_p
 from millpond.rca.stats.rules import Condition, Rule, round_between, sharpen
 from millpond.rca.stats.scan import scan
 from millpond.rca.stats.study import Given, Study, Suspect
 
+EXCLUSIVE_COST = 10.0  # deviance by which an exclusive or must beat a plain "and"
 PAIR_ALPHA = 0.005
-MODIFIER_ALPHA = 0.02  # A wrong one blurs a true finding but raises no false alarm.
+MODIFIER_ALPHA = 0.005  # A wrong one blurs a true finding but raises no false alarm.
 
 
 def with_modifier(given: Given, rule: Rule) -> Rule:
     """Narrow a rule to the parts that also meet a second condition, if only those are worse."""
     study = given.study
     inside = study.inside(rule)
-    allowed = Given(study, [*given.rules, rule])
+    allowed = study.given([*given.rules, rule])
     found = scan(study.binned, allowed.local, rows=np.flatnonzero(inside))
     screened = np.where(allowed.open, found.log_p + study.handicap, np.inf)
     feature, bar = int(screened.argmin()), np.log(MODIFIER_ALPHA / study.tests)
@@ -37,7 +38,7 @@ def with_modifier(given: Given, rule: Rule) -> Rule:
     additive = given.gain(apart)
     if given.gain([together]) < additive - 6 and given.gain(study.terms(joint)) < additive + 10:
         return rule
-    return joint if _with_terms(given, apart).test(together) > 2.5 else rule
+    return joint if given.test(together, apart) > 2.5 else rule
 
 
 def best_pair(given: Given) -> Suspect | None:
@@ -58,9 +59,7 @@ def best_pair(given: Given) -> Suspect | None:
         forms = [halves]
         if not study.binned.steps[features].any():
             forms.append([study.binned.score(feature) for feature in features])
-        evidence = min(
-            float(log_p(_with_terms(given, form).test(form[0] * form[1]))) for form in forms
-        )
+        evidence = min(float(log_p(given.test(form[0] * form[1], form))) for form in forms)
         if evidence + np.log(len(forms)) < bar:
             first, second = (
                 _side(study, feature, half) for feature, half in zip(features, halves, strict=True)
@@ -78,12 +77,6 @@ def _is_only_time(given: Given, inside: Mask, narrowed: Mask) -> bool:
     stretch = sharpen(clock, given.whole, inside).holds(clock) & inside
     by_time, by_feature = (given.gain([each * 1.0], local=False) for each in (stretch, narrowed))
     return by_time > by_feature
-
-
-def _with_terms(given: Given, terms: list[Floats]) -> Given:
-    wider = Given(given.study, ())
-    wider.terms, wider.length = [*given.terms, *terms], given.length
-    return wider
 
 
 def _side(study: Study, feature: int, half: Floats) -> Condition:
@@ -113,10 +106,10 @@ def _best_joint(given: Given, first: Condition, second: Condition) -> Rule:
     options = [Rule((first, second)), Rule((first, second.opposite()), exclusive=True)]
     options += [Rule((both.conditions[0], each), exclusive=True) for each in seconds]
 
-    def deviance(rule: Rule) -> float:
-        terms = [*given.terms, study.inside(rule).astype(np.float64)]
-        return fit(study.response, terms, int(background.blocks.sizes[0])).deviance
+    def gain(rule: Rule) -> float:
+        gained = given.gain([study.inside(rule) * 1.0], local=background is not given.whole)
+        return gained - EXCLUSIVE_COST * rule.exclusive
 
-    best = min((rule for rule in options if excess(rule) > 0), key=deviance, default=both)
+    best = max((rule for rule in options if excess(rule) > 0), key=gain, default=both)
     in_order = sorted(best.conditions, key=lambda each: list(study.columns).index(each.feature))
     return Rule(tuple(in_order), best.exclusive)

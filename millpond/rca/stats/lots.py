@@ -18,14 +18,15 @@ from millpond.rca.columns import (
     names_identifier,
     names_lot,
 )
-from millpond.rca.stats.background import Background, Clustering
+from millpond.rca.stats.background import Background, Clustering, split_gain
 from millpond.rca.stats.bins import MISSING
 
 FEWEST_LOTS = 6  # fewer can't show a spread
-MOST_MACHINES = 16  # an unnamed label with more levels is treated as lots
+MOST_MACHINES = 10  # an unnamed label with more levels is treated as lots
 MOST_OUTLIERS = 3
+NEIGHBOURS = 4  # lots on each side in time that show the drift at a lot
 _SPREADS = np.array([0.01, 0.07, 0.14, 0.22, 0.32, 0.45, 0.6, 0.8, 1.0, 1.25, 1.55, 2.0, 2.7])
-_DEVIATES = np.linspace(-5, 12, 171)
+_DEVIATES = np.linspace(-4, 12, 81)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,13 +81,37 @@ def clustering(lots: Lots, background: Background) -> Clustering | None:
 
 
 def outliers(lots: Lots, background: Background) -> Outliers:
-    """Test the worst lot against the others; then the worst two or three, which hide each other."""
+    """Test the worst lots against all others, and where there is drift also against their time."""
     parts = np.bincount(lots.lot).astype(np.float64)
+    expected = np.bincount(lots.lot, background.mean)
     excess = np.bincount(lots.lot, background.residual)
     binary = background.response.binary
+    plain = _outliers(lots, parts, expected, excess, binary)
+    if len(parts) < 3 * NEIGHBOURS:
+        return plain
+    weight = np.bincount(lots.lot, background.weight)
+    in_time = np.argsort(np.bincount(lots.lot, np.arange(len(lots.lot))) / parts)
+    kernel = np.arange(-NEIGHBOURS, NEIGHBOURS + 1) != 0
+    counted = np.arange(len(parts)) != (excess / np.sqrt(weight + 1)).argmax()
+    near_excess, near_weight = (
+        np.convolve((each * counted)[in_time], kernel, "same")[np.argsort(in_time)]
+        for each in (excess, weight)
+    )
+    drift = weight * near_excess / (near_weight + 3)
+    if ((excess - drift) ** 2 * counted).sum() > 0.9 * (excess**2 * counted).sum():
+        return plain
+    timed = _outliers(lots, parts, expected + drift, excess - drift, binary)
+    best = min(plain, timed, key=lambda each: each.log_p)
+    return Outliers(best.levels, best.log_p + np.log(2))
+
+
+def _outliers(
+    lots: Lots, parts: Floats, expected: Floats, excess: Floats, binary: bool
+) -> Outliers:
+    """Test the worst lot; then the worst two or three, which would hide each other."""
     if binary:
-        expected = np.clip(np.bincount(lots.lot, background.mean), 1e-3, parts - 1e-3)
-        seen, offset = np.rint(expected + excess), np.log(expected / (parts - expected))
+        seen, expected = np.rint(expected + excess), np.clip(expected, 1e-3, parts - 1e-3)
+        offset = np.log(expected / (parts - expected))
         effect, noise = np.log((seen + 0.5) / (expected + 0.5)), 1 / (seen + 0.5)
     else:
         seen, offset, effect, noise = excess, np.zeros(len(parts)), excess / parts, 1 / parts
@@ -95,7 +120,9 @@ def outliers(lots: Lots, background: Background) -> Outliers:
     best = Outliers((lots.column.spell(lots.values[worst[0]]),), 0.0)
     for count in range(1, min(MOST_OUTLIERS, len(parts) // FEWEST_LOTS) + 1):
         suspect, others = worst[count - 1], worst[count:]
-        if surprise[suspect] < 1:
+        # A lot that chance alone explains needs no closer look.
+        alone = split_gain(excess[suspect], seen[suspect] - excess[suspect], parts[suspect], binary)
+        if excess[suspect] <= 0 or alone < 2 * np.log(len(parts) * count**2):
             break
         belief, centre, spread = _spread(seen[others], parts[others], offset[others], binary)
         if binary:
@@ -136,6 +163,7 @@ def _spread(
     fitted = seen * linear - parts * (np.logaddexp(0, linear) if binary else linear**2 / 2)
     evidence = (fitted - precision * effect**2 / 2 + np.log(shrink) / 2).sum(axis=1)
     evidence -= np.log(information[:, 0]) / 2
+    evidence[0] += np.log(3)  # Lots that don't differ at all are common.
     return (
         evidence - logsumexp(evidence),
         centre[:, 0],

@@ -57,23 +57,23 @@ def symptoms(study: Study) -> list[Suspect]:
 
 
 def _without(study: Study, cause: Suspect, causes: list[Suspect]) -> Given:
-    others = [each.rule for each in causes if each.rule != cause.rule]
-    return Given(study, others) if others else study.start
+    return study.given([each.rule for each in causes if each.rule != cause.rule])
 
 
 def _by_strength(study: Study, causes: list[Suspect]) -> list[Suspect]:
     """Order causes by what they alone explain, without those that later ones made needless."""
     while len(causes) > 1:
+        together = study.given([each.rule for each in causes])
         alone = {
-            cause: _without(study, cause, causes).gain(study.terms(cause.rule), local=False)
+            cause: _without(study, cause, causes).whole.deviance - together.whole.deviance
             for cause in causes
         }
-        causes = sorted(causes, key=lambda cause: -alone[cause])
-        weakest = causes[-1]
-        beside = _without(study, weakest, causes)
-        if max(alone[weakest], beside.gain(study.terms(weakest.rule))) > NEEDED:
-            break
-        causes.pop()
+        weakest = min(causes, key=alone.__getitem__)
+        if alone[weakest] > NEEDED or (
+            _without(study, weakest, causes).gain(study.terms(weakest.rule)) > NEEDED
+        ):
+            return sorted(causes, key=lambda cause: -alone[cause])
+        causes = [each for each in causes if each is not weakest]
     return causes
 
 
@@ -84,12 +84,15 @@ def _with_twins(study: Study, cause: Suspect, causes: list[Suspect]) -> Suspect:
     for condition in cause.rule.conditions:
         alike = study.correlations(Rule((condition,)))
         nearest = np.argsort(-alike, kind="stable")[:MOST_TWINS]
-        similar = {study.names[each]: alike[each] for each in nearest if alike[each] > 0.7}
+        similar = {study.names[each]: alike[each] for each in nearest if alike[each] > 0.75}
         similar |= _lots_alike(study, condition)
         for name in (name for name in similar if name not in taken):
+            # What it lacks of the cause would leave about this much deviance unexplained.
+            if -2 * cause.log_p * (1 - similar[name] ** 2) > 2 * NEEDED and similar[name] < 0.95:
+                continue
             if similar[name] < 0.95:
                 given = _without(study, cause, causes)
-                stand_in = Given(study, [*given.rules, Rule((given.sharpen(name),))])
+                stand_in = study.given([*given.rules, Rule((given.sharpen(name),))])
                 terms = study.terms(cause.rule)[:2]
                 if stand_in.gain(terms, local=not study.is_slow(name)) > NEEDED:
                     continue
@@ -131,7 +134,7 @@ def _upstream(given: Given, causes: list[Suspect]) -> list[Suspect]:
             continue
         links = [study.correlations(each.rule)[feature] for each in later]
         earlier = [each.rule for each in causes if each not in later]
-        alone = (Given(study, earlier) if earlier else start).confirm(feature)
+        alone = study.given(earlier).confirm(feature)
         firm = alone < within_threshold(study)
         if not firm and (max(links) < 0.15 or alone > np.log(0.003)):
             continue
@@ -241,4 +244,6 @@ def _leads(given: Given, listed: set[str]) -> list[Suspect]:
             note = "It changed when the result did, as drift can." if feature in slowly else ""
             rule = Rule((given.sharpen(study.names[feature]),))
             leads.append(Suspect(rule, "lead", float(evidence[feature]), note=note))
-    return sorted(leads, key=lambda each: each.log_p)
+    # Columns of lots are few, so each is likelier to be the cause than one of many sensors.
+    head_start = np.log(study.tests / max(len(study.lots), 1)) / 2
+    return sorted(leads, key=lambda s: s.log_p - head_start * (s.rule.features[0] in study.lots))

@@ -11,12 +11,13 @@ from millpond.rca.stats.background import Background, split_gain
 SECOND_THRESHOLD = 9.0  # deviance that a window must gain over a single threshold
 FURTHER_LEVEL = 9.0  # deviance that one more machine or lot must gain to join a rule
 LARGEST_RULE = 0.95  # share of the parts
-_COARSE_CUTS = 48
+ROUNDING = 2.0  # deviance that a threshold may lose to be a rounder number
+_COARSE_CUTS = 36
 
 
 @dataclass(frozen=True)
 class Condition:
-    """A test of one feature: `low < value <= high`, one of `levels`, or missing; or its opposite."""
+    """A test of a feature: `low < value <= high`, one of `levels`, missing, or the opposite."""
 
     feature: str
     low: float = -math.inf
@@ -98,8 +99,10 @@ def sharpen(column: Column, background: Background, among: Mask | None = None) -
     present = present[np.argsort(column.values[present])]
     ordered = column.values[present]
     starts = np.flatnonzero(np.diff(ordered, prepend=-np.inf))
-    gaps = _Tally(background, rows[np.argsort(~absent)], np.array([0, absent.sum()]))
-    options = [gaps.run(Condition(column.name, missing=True), 0, 1)]
+    options = [(-1.0, Condition(column.name, missing=True))]
+    if absent.any():
+        gaps = _Tally(background, np.append(rows[absent], present), np.array([0, absent.sum()]))
+        options.append(gaps.run(options[0][1], 0, 1))
     if len(starts) > 1:
         tally = _Tally(background, present, starts)
         if column.is_assignment or len(starts) == 2:
@@ -114,9 +117,13 @@ class _Tally:
 
     def __init__(self, background: Background, rows: Ints, starts: Ints) -> None:
         self.binary = background.response.binary
-        each = np.array([background.residual[rows], background.mean[rows], np.ones(len(rows))])
-        running = np.concatenate([np.zeros((3, 1)), each.cumsum(axis=1)], axis=1)
-        self.running = running[:, np.append(starts, len(rows))]
+        ends = np.append(starts, len(rows))
+        self.running = np.zeros((3, len(ends)))
+        for running, each in zip(
+            self.running, (background.residual, background.mean), strict=False
+        ):
+            running[:] = np.append(0, each[rows].cumsum())[ends]
+        self.running[2] = ends
         self.total = self.running[:, -1]
 
     def gain(self, inside: Floats, total: Floats) -> Floats:
@@ -164,37 +171,42 @@ def _levels(column: Column, values: Floats, tally: _Tally) -> tuple[float, Condi
 
 def _range(name: str, values: Floats, tally: _Tally) -> tuple[float, Condition]:
     """Find the best threshold, and the best window by a coarse grid and then each end in turn."""
-    end = len(values)
-
-    def best(first: Ints, last: Ints) -> tuple[int, int]:
-        first, last = np.broadcast_arrays(first, last)
-        at = np.where(first < last, tally.gains(first, last), -1).argmax()
-        return int(first[at]), int(last[at])
-
-    def near(cut: int) -> Ints:
-        at = np.searchsorted(grid, cut)
-        return np.arange(grid[max(at - 2, 0)], grid[min(at + 2, len(grid) - 1)] + 1)
-
-    def threshold(cut: int) -> float:
-        return round_between(values[cut - 1], values[cut])
-
     # The grid is denser towards both ends.
     shares = (1 - np.cos(np.linspace(0, np.pi, _COARSE_CUTS))) / 2
-    grid = np.unique(np.clip(np.rint(shares * end).astype(np.int64), 1, end - 1))
-    zero = np.zeros(1, dtype=np.int64)
-    cut = best(zero, near(best(zero, grid)[1]))[1]
-    single = tally.run(Condition(name, high=threshold(cut)), 0, cut)
-    first, last = best(*(grid[index] for index in np.triu_indices(len(grid), 1)))
-    first, last = best(near(first), zero + last)
-    first, last = best(zero + first, near(last))
-    window = tally.run(Condition(name, threshold(first), threshold(last)), first, last)
-    if window[0] < single[0] + SECOND_THRESHOLD:
+    grid = np.unique(np.clip(np.rint(shares * len(values)).astype(np.int64), 1, len(values) - 1))
+
+    def gains(cuts: Ints, other: int) -> Floats:
+        return tally.gains(np.minimum(cuts, other), np.maximum(cuts, other))
+
+    def refine(cut: int, other: int) -> tuple[int, float]:
+        """Move one end of a run to the roundest number that is about the best."""
+        at = np.searchsorted(grid, cut)
+        near = np.arange(grid[max(at - 2, 0)], grid[min(at + 2, len(grid) - 1)] + 1)
+        near = near[(near > other) == (cut > other)]
+        found = gains(near, other)
+        cut = int(near[found.argmax()])
+        exact = round_between(values[cut - 1], values[cut])
+        for digits in range(1, 8):
+            rounded = float(f"{exact:.{digits}g}")
+            place = int(np.searchsorted(values, rounded, side="right") - near[0])
+            if 0 <= place < len(near) and found[place] > found.max() - ROUNDING:
+                return int(near[place]), rounded
+        return cut, exact
+
+    cut, limit = refine(int(grid[gains(grid, 0).argmax()]), 0)
+    single = tally.run(Condition(name, high=limit), 0, cut)
+    firsts, lasts = (grid[index] for index in np.triu_indices(len(grid), 1))
+    coarse = tally.gains(firsts, lasts)
+    if not len(coarse) or coarse.max() < 0.6 * (single[0] + SECOND_THRESHOLD):
         return single
-    if last == first + 1:  # One value among several, such as a machine's number.
-        level = (f"{values[first]:.15g}",)
-        if float(level[0]) == values[first]:
-            return window[0], Condition(name, levels=level, negated=window[1].negated)
-    return window
+    first, low = refine(int(firsts[coarse.argmax()]), int(lasts[coarse.argmax()]))
+    last, high = refine(max(int(lasts[coarse.argmax()]), first + 1), first)
+    gain, window = tally.run(Condition(name, low, high), first, last)
+    if gain < single[0] + SECOND_THRESHOLD:
+        return single
+    if last == first + 1 and values[first].is_integer():  # such as one machine's number
+        return gain, Condition(name, levels=(f"{values[first]:.0f}",), negated=window.negated)
+    return gain, window
 
 
 def round_between(low: float, high: float) -> float:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from millpond.rca.columns import Floats, Ints
-from millpond.rca.stats.background import Background, Clustering, log_p, lot_effects
+from millpond.rca.stats.background import Background, Clustering, bennett, log_p, lot_effects
 from millpond.rca.stats.bins import ABSENT, BOWL, MEMBERS, MISSING, RUNS, TREND, Binned
 
 
@@ -40,7 +40,7 @@ def scan(
 
     squares = np.zeros((len(weights), BOWL + 1))
     absent = weights[:, MISSING:] / (weights.sum(axis=1, keepdims=True) + 1e-12)
-    squares[:, [ABSENT]] = _bennett(
+    squares[:, [ABSENT]] = bennett(
         residuals[:, MISSING:] - absent * residuals.sum(axis=1, keepdims=True),
         weights[:, MISSING:] * (1 - absent),
         background.skew * (1 - 2 * absent),
@@ -51,25 +51,16 @@ def scan(
     inside = weights @ MEMBERS.T / total
     # A threshold is crossed within a block more often than the variance of the value suggests.
     variance = total * inside * (1 - inside) * np.sqrt(share)
-    squares[:, :RUNS] = _bennett(
-        residuals @ MEMBERS.T, variance, background.skew * (1 - 2 * inside)
-    )
+    squares[:, :RUNS] = bennett(residuals @ MEMBERS.T, variance, background.skew * (1 - 2 * inside))
     for shape, table in ((TREND, binned.scores), (BOWL, binned.scores**2)):
         centred = table - (table * weights).sum(axis=1, keepdims=True) / total
         second, third = ((centred**k * weights).sum(axis=1, keepdims=True) for k in (2, 3))
         score = (centred * residuals).sum(axis=1, keepdims=True)
         jump = background.skew * third / (second + 1e-12)
-        squares[:, [shape]] = _bennett(score, second * share, jump)
+        squares[:, [shape]] = bennett(score, second * share, jump)
 
     # -z²/2 - log z is the log p-value but for a constant, and much cheaper.
     best = np.argmax(squares / 2 + np.log1p(squares) / 2 + binned.log_priors, axis=1)
     features = np.arange(len(best))
     adjusted = log_p(np.sqrt(squares[features, best])) - binned.log_priors[features, best]
     return Scan(adjusted, best)
-
-
-def _bennett(score: Floats, variance: Floats, jump: Floats) -> Floats:
-    """Return z² for a sum of rare jumps: 2 V / h² ((1 + a) log(1 + a) - a), with a = U h / V."""
-    variance = np.maximum(variance, 0) + 1e-3
-    a = np.maximum(score * jump / variance, 1e-3)
-    return np.asarray(score**2 / variance * 2 * ((1 + a) * np.log1p(a) - a) / a**2)

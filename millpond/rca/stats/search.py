@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from millpond.rca.columns import Floats
-from millpond.rca.stats import lots, slow
+from millpond.rca.stats import slow
 from millpond.rca.stats.background import log_p
 from millpond.rca.stats.interactions import best_pair, with_modifier
 from millpond.rca.stats.rules import Condition, Rule
@@ -29,7 +29,7 @@ def search(study: Study) -> tuple[list[Suspect], Given]:
         if cause is None:
             break
         causes.append(cause)
-        given = Given(study, [each.rule for each in causes])
+        given = study.given([each.rule for each in causes])
     return causes, given
 
 
@@ -74,13 +74,7 @@ def slow_evidence(given: Given, *, detrend: bool = True) -> tuple[Floats, Floats
 def lot_suspects(given: Given) -> Iterator[Suspect]:
     """Yield the worst lots of each column of lots, as leads unless they stand out."""
     study = given.study
-    for name, each in study.lots.items():
-        if name in given.used:
-            continue
-        worst = lots.outliers(each, given.whole)
-        if not each.in_runs:  # Lots that are mixed over time can also be seen with drift taken out.
-            worst = min(worst, lots.outliers(each, given.local), key=lambda found: found.log_p)
-            worst = replace(worst, log_p=worst.log_p + np.log(2))
+    for name, worst in given.worst_lots.items():
         suspect = Suspect(Rule((Condition(name, levels=worst.levels),)), "lead", worst.log_p)
         if worst.log_p < np.log(LOT_ALPHA / len(study.lots)):
             firm = log_p(given.local.test(study.signal(suspect.rule))) < np.log(1e-3)
@@ -139,17 +133,34 @@ def _sharpest(given: Given, features: list[int], *, local: bool = True) -> tuple
 def _best_between(given: Given) -> Suspect | None:
     """The lot or slow change that explains most, of those that pass their tests."""
     found = [each for each in lot_suspects(given) if each.verdict != "lead"]
-    found += filter(None, [_best_slow(given)])
+    found += filter(None, [_best_slow(given) or _covering(given, found)])
     if len(found) < 2:
         return found[0] if found else None
 
     def fit(suspect: Suspect) -> float:
         derived = given.study.columns[suspect.rule.features[0]].derived
         inside = given.study.inside(suspect.rule).astype(np.float64)
-        picked = 2 if suspect.rule.conditions[0].levels else 6
+        picked = 4 * len(suspect.rule.conditions[0].levels) or 6
         return given.gain([inside], local=False) - picked - 3 * derived
 
     return max(found, key=fit)
+
+
+def _covering(given: Given, bad_lots: list[Suspect]) -> Suspect | None:
+    """A slow feature whose rule takes in a bad lot. The lot may only be the worst of its time."""
+    study = given.study
+    if not bad_lots or not has_slow_features(study):
+        return None
+    evidence = np.where(given.open[study.profiles.feature], slow_evidence(given)[1], np.inf)
+    name = study.names[study.profiles.feature[evidence.argmin()]]
+    rule = Rule((given.sharpen(name),))
+    inside = study.inside(rule)
+    covers = any(inside[study.inside(each.rule)].mean() > 0.7 for each in bad_lots)
+    return (
+        Suspect(rule, "coincides", float(evidence.min()))
+        if covers and evidence.min() < -4
+        else None
+    )
 
 
 def _best_slow(given: Given) -> Suspect | None:
@@ -161,7 +172,10 @@ def _best_slow(given: Given) -> Suspect | None:
     if naive.min() > np.log(SLOW_ALPHA):
         return None
     profiles = study.profiles
-    z, evidence = slow_evidence(given)
+    recorded = study.handicap[profiles.feature] == 0
+    # Any two steady trends match, so one counts only where hardly anything else changes.
+    crowded = len(set(profiles.feature[recorded].tolist())) > PLANT_WIDE
+    z, evidence = slow_evidence(given, detrend=crowded)
     evidence[~given.open[profiles.feature]] = np.inf
     slow_features = len(set(profiles.feature.tolist()))
     bar = np.log(SLOW_ALPHA / slow_features / max(study.tests / len(study.columns), 1))
@@ -178,11 +192,11 @@ def _best_slow(given: Given) -> Suspect | None:
     best, rule = _sharpest(given, list(dict.fromkeys(by_evidence.tolist())), local=False)
     twin = study.correlations(rule) > 0.9
     twin[best] = True
-    as_good = set(profiles.feature[evidence < 0.6 * evidence[row]].tolist())
+    as_good = set(profiles.feature[recorded & (evidence < 0.6 * evidence[row])].tolist())
     if sum(not twin[each] for each in as_good) >= PLANT_WIDE or len(as_good) > 2 * PLANT_WIDE:
         return None
     result = slow.result_series(given.whole, profiles.periods)
     strength = -evidence[row] - np.log(abs(z[row]) + 1)
-    if slow.matched_by_chance(profiles, ~twin[profiles.feature], result, strength):
+    if slow.matched_by_chance(profiles, recorded & ~twin[profiles.feature], result, strength):
         return None
     return Suspect(with_modifier(given, rule), "coincides", float(evidence[row]))

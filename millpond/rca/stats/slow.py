@@ -17,6 +17,7 @@ from millpond.rca.stats.bins import ABSENT, BINS, MEMBERS, MISSING, TREND, Binne
 
 SLOW_SHARE = 0.12  # of a shape's variance that must lie between periods
 _SHIFTS = 40
+_NEARLY = 0.75  # A shifted series loses some fit by cutting across shifts and lots.
 _COMMON = np.log(0.008)  # the prior of the shapes that are worth a test here
 
 
@@ -97,7 +98,7 @@ def matched_by_chance(slow: Profiles, others: Mask, result: Floats, evidence: fl
     shifts = np.unique(np.linspace(0, len(mirrored), _SHIFTS + 2).astype(np.int64)[1:-1])
     return any(
         (z_scores(series, np.roll(mirrored, shift)[: len(result)]) ** 2 / 2 + log_prior).max()
-        >= evidence
+        >= _NEARLY * evidence
         for shift in shifts
     )
 

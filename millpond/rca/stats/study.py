@@ -26,6 +26,7 @@ type Verdict = Literal["supported", "coincides", "lead"]
 
 DERIVED_HANDICAP = float(np.log(4))  # What the plant recorded wins a tie with what we derive.
 MOST_CLUSTERINGS = 3
+_KEPT = 6
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,8 @@ class Study:
         self.handicap = DERIVED_HANDICAP * np.array([column.derived for column in plain])
         self._within: dict[int, Floats] = {}
         self._correlations: dict[Rule, Floats] = {}
-        self.start = Given(self, ())
+        self._given: dict[tuple[Rule, ...], Given] = {}
+        self.start = self.given(())
 
     @cached_property
     def profiles(self) -> slow.Profiles:
@@ -77,6 +79,13 @@ class Study:
     def sides(self) -> pairs.Sides:
         """The splits that pairs are made of."""
         return pairs.sides(self.binned, self.response)
+
+    def given(self, rules: Sequence[Rule]) -> "Given":
+        """Return what is known once these rules are allowed for. The last few are kept."""
+        key = tuple(rules)
+        found = self._given.pop(key, None) or Given(self, key, self._given.get(key[:-1]))
+        self._given = {**dict(list(self._given.items())[-_KEPT:]), key: found}
+        return found
 
     def within(self, length: int) -> Floats:
         """Return the share of each feature's variance within blocks of this length."""
@@ -104,7 +113,8 @@ class Study:
                 terms.append(condition.holds(column).astype(np.float64))
             if not (condition.levels or condition.missing):
                 score = self.binned.score(self.index[column.name])
-                terms += [score, score * inside] + [score**2 / 2] * (len(rule.conditions) == 1)
+                is_window = np.isfinite(condition.high - condition.low)
+                terms += [score, score * inside] + [score**2 / 2] * bool(is_window)
             elif len(condition.levels) > 1:
                 singles = (Condition(column.name, levels=(each,)) for each in condition.levels[1:])
                 terms += [single.holds(column) * inside for single in singles]
@@ -135,16 +145,16 @@ class Study:
 class Given:
     """The backgrounds once these rules are allowed for. Each is worked out when first needed."""
 
-    def __init__(self, study: Study, rules: Sequence[Rule]) -> None:
-        self.study = study
-        self.rules = tuple(rules)
+    def __init__(self, study: Study, rules: Sequence[Rule], simpler: "Given | None") -> None:
+        self.study, self.rules, self.simpler = study, tuple(rules), simpler
         self.terms = [term for rule in rules for term in study.terms(rule)]
         self.used = {name for rule in rules for name in rule.features}
 
     @cached_property
     def whole(self) -> Background:
         """The background with no allowance for time."""
-        return fit(self.study.response, self.terms, self.study.parts)
+        start = self.simpler.whole if self.simpler else None
+        return fit(self.study.response, self.terms, self.study.parts, start)
 
     @cached_property
     def length(self) -> int:
@@ -154,13 +164,25 @@ class Given:
     @cached_property
     def local(self) -> Background:
         """The background within blocks."""
-        return fit(self.study.response, self.terms, self.length)
+        return fit(self.study.response, self.terms, self.length, self.whole)
+
+    @cached_property
+    def broad(self) -> Background:
+        """The background within long blocks, which bend a threshold less than short ones."""
+        length = max(self.length, self.study.parts // 24)
+        return fit(self.study.response, self.terms, length, self.whole)
 
     @cached_property
     def clusterings(self) -> list[Clustering]:
         """The lots that failures cluster by most, beyond what the blocks allow for."""
         found = (lots.clustering(each, self.local) for each in self.study.lots.values())
         return sorted(filter(None, found), key=lambda each: -each.variance)[:MOST_CLUSTERINGS]
+
+    @cached_property
+    def worst_lots(self) -> dict[str, lots.Outliers]:
+        """The worst lots of each column of lots that is no cause yet."""
+        unused = (item for item in self.study.lots.items() if item[0] not in self.used)
+        return {name: lots.outliers(each, self.whole) for name, each in unused}
 
     @cached_property
     def scan(self) -> Scan:
@@ -193,13 +215,16 @@ class Given:
             for shape in shapes
         )
 
-    def test(self, suspect: Floats) -> float:
-        """Return the z score of a suspect within blocks, allowing for lots."""
-        return self.local.test(suspect, self.clusterings)
+    def test(self, suspect: Floats, beside: Sequence[Floats] = ()) -> float:
+        """Return the z score of a suspect within blocks, allowing for lots and further terms."""
+        background = self.local
+        if beside:
+            background = fit(self.study.response, [*self.terms, *beside], self.length, background)
+        return background.test(suspect, self.clusterings)
 
     def background_for(self, *names: str) -> Background:
         """Return the background that shows these features' effect best."""
-        return self.whole if any(map(self.study.is_slow, names)) else self.local
+        return self.whole if any(map(self.study.is_slow, names)) else self.broad
 
     def sharpen(self, name: str, among: Mask | None = None) -> Condition:
         """Return the condition on a feature that best marks out worse results."""
@@ -209,4 +234,6 @@ class Given:
         """Return the deviance that further terms would explain."""
         base = self.local if local else self.whole
         length = self.length if local else self.study.parts
-        return base.deviance - fit(self.study.response, [*self.terms, *terms], length).deviance
+        return (
+            base.deviance - fit(self.study.response, [*self.terms, *terms], length, base).deviance
+        )

@@ -1,0 +1,167 @@
+"""On Spark: the cost of each further measurement beside a bare scan, and a custom extractor.
+
+Costs are CPU seconds of this process, the JVM and its Python workers together, read from /proc.
+
+python -m benchmarks.rca_spark [--full] [--only scan|extractor]
+"""
+
+import os
+import pickle
+import re
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import networkx as nx
+import pyarrow.parquet as pq
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from benchmarks.harness import FULL, record
+from millpond import rca
+from millpond.core.spark import session
+from millpond.simulation.line import large_line
+
+SENSORS = 50
+
+
+def family() -> dict[int, list[str]]:
+    """Return the fields of /proc/PID/stat, from the state on, for us and our descendants."""
+    stats = {}
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        try:
+            stats[int(path.parent.name)] = path.read_text().rpartition(") ")[2].split()
+        except OSError:
+            continue
+    ours = [os.getpid()]
+    for pid in ours:
+        ours += [child for child, fields in stats.items() if int(fields[1]) == pid]
+    return {pid: stats[pid] for pid in ours}
+
+
+def cpu_seconds(what: str, work: Callable[[], object]) -> float:
+    def used() -> float:
+        ticks = sum(int(each) for fields in family().values() for each in fields[11:15])
+        return ticks / os.sysconf("SC_CLK_TCK")
+
+    before, start = used(), time.perf_counter()
+    work()
+    cpu = used() - before
+    print(f"  {what}: {cpu:.1f} CPU s, {time.perf_counter() - start:.1f} s", flush=True)
+    return cpu
+
+
+def driver_gigabytes() -> float:
+    """The peaks of this process and of the JVM, which in local mode is the executor too."""
+    kilobytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    for pid in family():
+        status = dict(re.findall(r"(\w+):\s*(.*)", Path(f"/proc/{pid}/status").read_text()))
+        kilobytes += int(status["VmHWM"].split()[0]) if "java" in status["Name"] else 0
+    return kilobytes / 1e6
+
+
+def write_line(folder: Path, parts: int, stations: int) -> None:
+    for number, (station, table) in enumerate(large_line(parts, stations, SENSORS)):
+        (folder / station).mkdir(parents=True, exist_ok=True)
+        pq.write_table(table, folder / station / f"{number}.parquet", write_statistics=["station"])
+
+
+def read_line(spark: SparkSession, folder: Path, stations: int) -> DataFrame:
+    names = [*(f"s{number}" for number in range(stations)), "eol"]
+    return spark.read.parquet(*(str(folder / name) for name in names))
+
+
+def scan(visits: DataFrame) -> None:
+    visits.write.format("noop").mode("overwrite").save()
+
+
+def analyze(visits: DataFrame) -> None:
+    first = rca.analyze(visits, "eol.result", "NOK").reported[0]
+    assert first.feature == "s1.m7", first.rule
+
+
+def further_measurements(spark: SparkSession, folder: Path) -> None:
+    """Add stations, not parts: further parts cost only a scan, as the sample doesn't grow."""
+    parts, few, many = (1_000_000, 5, 20) if FULL else (300_000, 2, 5)
+    write_line(folder, parts, many)
+    warm = read_line(spark, folder, 2).where("part_id < 'P00070000'")
+    cpu_seconds("warming up", lambda: (scan(warm), analyze(warm)))
+    costs = {}
+    for stations in (few, many):
+        visits, size = read_line(spark, folder, stations), f"{parts * stations * SENSORS:,}"
+        for work in (scan, analyze):
+            costs[work, stations] = cpu_seconds(f"{work.__name__} {size}", lambda: work(visits))  # noqa: B023
+    billions = parts * (many - few) * SENSORS / 1e9
+    ours, bare = ((costs[work, many] - costs[work, few]) / billions for work in (analyze, scan))
+    what = f"RCA on Spark: further measurements, up to {size}"
+    record(what, ours, "CPU s a billion", "a bare scan", bare, "at most twice a bare scan")
+    record("RCA on Spark: driver memory", driver_gigabytes(), "GB", goal="under 4")
+
+
+@rca.extractor
+def spread(graph: nx.DiGraph) -> dict[str, float]:
+    """A feature that needs the path: the largest step of a reading from station to station."""
+    steps = [
+        abs(graph.nodes[after]["numbers"]["m3"] - graph.nodes[before]["numbers"]["m3"])
+        for before, after in graph.edges
+        if graph.nodes[after]["numbers"]
+    ]
+    return {"largest_step": max(steps), "visits": float(len(graph))}
+
+
+def with_pickled_graphs(visits: DataFrame) -> DataFrame:
+    """The usual way: one UDF builds and pickles each part's graph, and another reads it."""
+    function = spread.function
+
+    @F.udf("binary")
+    def build(rows):
+        graph, ordered = nx.DiGraph(), sorted(rows, key=lambda row: row.time)
+        graph.add_nodes_from((number, row.asDict()) for number, row in enumerate(ordered))
+        nx.add_path(graph, range(len(ordered)))
+        return pickle.dumps(graph)
+
+    @F.udf("map<string,double>")
+    def extract(graph):
+        return function(pickle.loads(graph))
+
+    rows = F.collect_list(F.struct("time", "station", "machine", "numbers", "labels"))
+    graphs = visits.groupBy("part_id").agg(build(rows).alias("graph"))
+    return graphs.select("part_id", extract("graph").alias("numbers"))
+
+
+def custom_extractor(spark: SparkSession, folder: Path) -> None:
+    parts, stations = (60_000 if FULL else 15_000), 6
+    write_line(folder, parts, stations)
+    visits, totals = read_line(spark, folder, stations), []
+    ways = {
+        "extractor": lambda table: rca.extract_features(table, [spread], built_in=False),
+        "pickled graphs": with_pickled_graphs,
+    }
+
+    def run(way: Callable[[DataFrame], DataFrame], table: DataFrame) -> None:
+        totals.append(way(table).agg(F.sum(F.col("numbers")["largest_step"])).first()[0])
+
+    for way in ways.values():
+        run(way, visits.where("part_id < 'P00005000'"))
+    ours, theirs = (cpu_seconds(name, lambda: run(ways[name], visits)) for name in ways)  # noqa: B023
+    assert abs(totals[-1] - totals[-2]) < 1e-3, totals
+    what = f"RCA on Spark: a graph extractor on {parts:,} parts"
+    record(what, ours, "CPU s", "pickled-graph UDFs", theirs, "5 times faster")
+
+
+def main() -> None:
+    only = sys.argv[sys.argv.index("--only") + 1] if "--only" in sys.argv else None
+    os.environ.pop("SPARK_REMOTE", None)
+    spark = session()
+    with tempfile.TemporaryDirectory() as folder:
+        if only != "extractor":
+            further_measurements(spark, Path(folder, "large"))
+        if only != "scan":
+            custom_extractor(spark, Path(folder, "small"))
+
+
+if __name__ == "__main__":
+    main()
