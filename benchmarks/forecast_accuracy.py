@@ -119,7 +119,7 @@ def mint_beside_the_peer(side: int, scratch: Path) -> None:
 
 
 def main() -> None:
-    kinds = {"monthly": 16, "quarterly": 4, "yearly": 3, "other": 1}
+    kinds = {"monthly": 16, "quarterly": 4, "yearly": 3, "other": 2}
     with tempfile.TemporaryDirectory() as scratch:
         for kind, every in kinds.items():
             collection = m3(kind)

@@ -34,7 +34,7 @@ def written(tmp_path):
 
 
 def german(path):
-    rows = TABLE.rename(columns=str.title).to_csv(
+    rows = TABLE.rename(columns={"date": "Date", "value": "VALUE"}).to_csv(
         index=False, sep=";", decimal=",", date_format="%d.%m.%Y"
     )
     path.write_text(f"\ufeffUmsatz je Monat\r\n\r\n{rows}\r\n;;;\r\n")
@@ -60,7 +60,7 @@ def test_a_file_as_people_save_it_gives_the_same_forecast(forecast, tmp_path, na
     clean = written(tmp_path)
     save(tmp_path / name)
     forecast(source=tmp_path / name)
-    pd.testing.assert_frame_equal(written(tmp_path).rename(columns=str.lower), clean)
+    pd.testing.assert_frame_equal(written(tmp_path), clean)
 
 
 def test_dates_that_read_two_ways_need_an_option(forecast, tmp_path):
@@ -77,12 +77,12 @@ def test_a_database_is_read_and_written(forecast, tmp_path):
     database = sqlite3.connect(tmp_path / "plan.db")
     assert database.execute("SELECT count(*) FROM value_forecast").fetchone() == (18,)
     database.close()
-    assert len(DeltaTable(tmp_path / "out" / "forecast.delta").to_pandas()) == 18
+    assert len(DeltaTable(tmp_path / "out" / "forecast.delta").to_pyarrow_table()) == 18
 
 
 def test_the_workbook_has_fiscal_years_from_actuals_and_forecasts(forecast, tmp_path):
     forecast("--format", "xlsx", "--fiscal-year-start", 4, "--backtest")
-    sheets = pd.read_excel(tmp_path / "out" / "forecast.xlsx", None)
+    sheets = pd.read_excel(tmp_path / "out" / "forecast.xlsx", None, engine="calamine")
     assert list(sheets) == ["Forecast", "By period", "Fiscal years", "Backtest", "Notes"]
     expected = TABLE[TABLE.date >= "2026-04"].value.sum() + sheets["Forecast"].forecast[:3].sum()
     assert sheets["Fiscal years"]["FY 2026/27 (9 actual + 3 forecast)"][0] == pytest.approx(

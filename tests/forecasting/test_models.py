@@ -70,14 +70,13 @@ def test_arima_matches_statsmodels(ordinary, seasonal, tolerance):
 
 
 def test_the_order_search_finds_a_second_order_cycle():
-    random, values = np.random.default_rng(1), [0.0, 0.0]
-    for shock in random.standard_normal(400):
-        values.append(1.0 * values[-1] - 0.45 * values[-2] + shock)
-    never = np.zeros(1, np.int64)
-    ours = arima.search(batch(values, 1, 3), never, never, *arima.grids())[0]
-    for _ in range(3):
-        values.append(1.0 * values[-1] - 0.45 * values[-2])
-    np.testing.assert_allclose(ours, values[-3:], atol=0.25)
+    values = np.random.default_rng(1).standard_normal((40, 403))
+    values[:, 400:] = 0
+    for t in range(2, 403):
+        values[:, t] += values[:, t - 1] - 0.45 * values[:, t - 2]
+    never = np.zeros(40, np.int64)
+    ours = arima.search(batch(values[:, :400], 1, 3), never, never, *arima.grids())
+    assert np.abs(ours - values[:, 400:]).mean() < np.abs(values[:, 400:]).mean() / 4
 
 
 def test_theta_is_simple_smoothing_plus_half_the_slope():
