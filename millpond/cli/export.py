@@ -3,7 +3,6 @@
 import signal
 import threading
 from contextlib import suppress
-from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
@@ -12,6 +11,7 @@ import typer
 
 from millpond.cli.console import DEFAULT_CONFIG, ConfigOption, progress
 from millpond.cli.rounds import FollowOption
+from millpond.cli.times import read_time
 from millpond.core.config import Config, load
 from millpond.core.errors import ConfigError, InputError, SetupError
 
@@ -53,7 +53,7 @@ def command(
         _keep_current(settings, follow=follow)
         return
     zone = ZoneInfo(settings.lake.timezone)
-    first, last = _read_time(start, "--from", zone), _read_time(end, "--to", zone)
+    first, last = read_time(start, zone), read_time(end, zone, is_last=True)
     if first and last and first > last:
         raise InputError("--from is after --to. Swap them.")
 
@@ -69,18 +69,6 @@ def command(
             with progress(f"Writing {source.name}"):
                 count = write_extract(view, source, path, first, last)
             print(f"Wrote {count:,} rows to {path}")
-
-
-def _read_time(text: str | None, option: str, zone: ZoneInfo) -> datetime | None:
-    if text is None:
-        return None
-    try:
-        time = datetime.fromisoformat(text)
-        if option == "--to" and len(text) <= len("2027-01-04"):  # A day is meant whole.
-            time += timedelta(days=1, microseconds=-1)
-    except (ValueError, OverflowError):
-        raise InputError(f"Write {option} like 2027-01-04 or 2027-01-04T06:00.") from None
-    return time.replace(tzinfo=time.tzinfo or zone)
 
 
 def _keep_current(settings: Config, *, follow: bool) -> None:

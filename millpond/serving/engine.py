@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import unquote
 
 import duckdb
@@ -18,45 +18,47 @@ from deltalake.exceptions import DeltaError
 from millpond.core.config.lake import LakeConfig
 from millpond.core.errors import SetupError
 from millpond.pipelines.reader import LakeReader, literal
-from millpond.pipelines.tables.schema import TIME, Table
+from millpond.pipelines.tables.schema import Table
 
 MEMORY_LIMIT = "2GB"  # Past this DuckDB spills to a temporary folder.
-_STATISTICS_STEP = timedelta(milliseconds=1)  # Delta cuts a file's greatest time to this.
 
 
-class File(NamedTuple):
-    """What Delta's log says of a file. Any of it may be unknown."""
-
-    rows: int | None
-    least_time: datetime | None
-    greatest_time: datetime | None
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Snapshot:
-    """A table at one commit: its files, by name."""
+    """A table at one commit: its files, and what Delta's log says of each."""
 
-    version: int | None = None
-    files: dict[str, File] = field(default_factory=dict)
-    _kept: dict[Hashable, Any] = field(default_factory=dict)
-    _keeping: threading.RLock = field(default_factory=threading.RLock)
+    version: int | None
+    files: list[str]
+    _log: pa.Table
+    _statistics: dict[str, list[Any]] = field(default_factory=dict)
 
-    def between(self, start: datetime | None, end: datetime | None) -> list[str]:
-        """Return the files that may hold a row of this span."""
-        return [
+    def statistic(self, name: str) -> list[Any]:
+        """Return such as `num_records` or `max.time` for each file; None where it is unknown."""
+        if name not in self._statistics:
+            known = name in self._log.column_names
+            unknown = [None] * len(self.files)
+            self._statistics[name] = self._log[name].to_pylist() if known else unknown
+        return self._statistics[name]
+
+    def holding[T: (str, datetime)](self, column: str, low: T | None, high: T | None) -> set[str]:
+        """Return the files in which a column may have a value from `low` to `high`."""
+        bounds = zip(self.statistic(f"min.{column}"), self.statistic(f"max.{column}"), strict=True)
+        return {
             name
-            for name, (_, least, greatest) in self.files.items()
-            if not (start and greatest and greatest + _STATISTICS_STEP < start)
-            and not (end and least and least > end)
-        ]
+            for name, (least, greatest) in zip(self.files, bounds, strict=True)
+            if not (low and greatest and _is_below(greatest, low))
+            and not (high and least and least > high)
+        }
 
-    def keep[T](self, key: Hashable, compute: Callable[[], T]) -> T:
-        """Compute something once for this commit."""
-        with self._keeping:
-            if key not in self._kept:
-                self._kept[key] = compute()
-            kept: T = self._kept[key]
-            return kept
+
+def _is_below[T: (str, datetime)](greatest: T, value: T) -> bool:
+    """Delta cuts a file's greatest text to its first letters, and a time to the millisecond."""
+    if isinstance(greatest, str):
+        return greatest < value[: len(greatest)]
+    return value - greatest > timedelta(milliseconds=1)
+
+
+_UNWRITTEN = Snapshot(None, [], pa.table({}))
 
 
 class Engine:
@@ -68,6 +70,8 @@ class Engine:
         self.storage = self._reader.storage
         self._snapshots: dict[str, Snapshot] = {}
         self._commit_times: dict[str, int | None] = {}
+        self._kept: dict[Hashable, tuple[list[Snapshot], Any]] = {}
+        self._keeping: dict[Hashable, threading.Lock] = {}
         self._opening = threading.Lock()
         self._spill = tempfile.TemporaryDirectory(prefix="millpond-")
         self._database = duckdb.connect(
@@ -100,14 +104,22 @@ class Engine:
                 opened = self._reader.open(table)
                 if opened is None:
                     self._snapshots.pop(table.name, None)
-                    return Snapshot()
-                if self._snapshots.get(table.name, Snapshot()).version != opened.version():
+                    return _UNWRITTEN
+                if self._snapshots.get(table.name, _UNWRITTEN).version != opened.version():
                     self._snapshots[table.name] = newest = _list_files(table, opened)
                     self._commit_times[table.name] = self._commit_time(table, newest)
             except (DeltaError, OSError) as error:
                 self._forget()
                 raise SetupError(f"{table.name} can't be read: {error}") from None
             return self._snapshots[table.name]
+
+    def keep[T](self, key: Hashable, snapshots: list[Snapshot], compute: Callable[[], T]) -> T:
+        """Compute something once for as long as it is asked of the same commits."""
+        with self._keeping.setdefault(key, threading.Lock()):
+            if key not in self._kept or self._kept[key][0] != snapshots:
+                self._kept[key] = snapshots, compute()
+            kept: T = self._kept[key][1]
+            return kept
 
     def forget(self) -> None:
         """Open every table afresh, as after the lake was replaced."""
@@ -138,20 +150,13 @@ def _list_files(table: Table, opened: DeltaTable) -> Snapshot:
             f"{table.name} has deletion vectors or column mapping, which its files alone don't "
             "show. Remove them with ALTER TABLE ... DROP FEATURE."
         )
-    actions = pa.table(opened.get_add_actions(flatten=True))
-    time = table.time if table.time and table.arrow_schema.field(table.time).type == TIME else None
-    wanted = ("path", "num_records", f"min.{time}", f"max.{time}")
-    columns = [
-        actions[name].to_pylist() if name in actions.column_names else [None] * len(actions)
-        for name in wanted
-    ]
-    files = {unquote(path): File(*known) for path, *known in zip(*columns, strict=True)}
-    return Snapshot(opened.version(), files)
+    log = pa.table(opened.get_add_actions(flatten=True))
+    return Snapshot(opened.version(), [unquote(path) for path in log["path"].to_pylist()], log)
 
 
 def _bucket(config: LakeConfig) -> Any:
     """Return S3 as a file system for DuckDB, whose own needs an extension from the internet."""
-    from fsspec.implementations.arrow import ArrowFSWrapper
+    from fsspec.implementations.arrow import ArrowFSWrapper  # type: ignore[import-untyped]
     from pyarrow.fs import S3FileSystem
 
     class Bucket(ArrowFSWrapper):  # type: ignore[misc]

@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 from fastapi import Depends, Query, Request
 from pydantic import AfterValidator, AwareDatetime, BeforeValidator
 
+from millpond.core.config import Config
 from millpond.core.errors import InputError
 from millpond.serving.view import View
 
@@ -20,6 +21,10 @@ MAX_COUNT = 2**31 - 1
 async def _view(request: Request) -> AsyncIterator[View]:
     with View(request.app.state.engine, request.state.assets) as view:
         yield view
+
+
+async def _config(request: Request) -> object:
+    return request.app.state.config
 
 
 def _restore_plus(time: object) -> object:
@@ -33,6 +38,7 @@ def _in_range(time: datetime) -> datetime:
 
 
 Seen = Annotated[View, Depends(_view)]
+Settings = Annotated[Config, Depends(_config)]
 Instant = Annotated[AwareDatetime, BeforeValidator(_restore_plus), AfterValidator(_in_range)]
 WallTime = Annotated[datetime, BeforeValidator(_restore_plus), AfterValidator(_in_range)]
 Text = Annotated[str, Query(max_length=MAX_TEXT)]

@@ -1,11 +1,13 @@
 """What one caller sees of the lake. Every query goes through here, and so does every limit."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any, Self
 
 import duckdb
 import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic_core import to_json
 
 from millpond.core.errors import InputError
@@ -16,6 +18,8 @@ from millpond.serving.engine import Engine, Snapshot
 
 type Row = dict[str, Any]
 BATCH_ROWS = 50_000
+# A trace asks for ranges of uids. Each file left unopened saves a third of a millisecond.
+_KEY_RANGE = re.compile(r"\((\w+) >= '(\w+)' AND \1 <= '(\w+)'\)")
 
 
 class NotFoundError(InputError):
@@ -35,7 +39,7 @@ class View:
 
     def __init__(self, engine: Engine, assets: Sequence[str] | None = None) -> None:
         self.engine = engine
-        self.assets = assets
+        self.assets = None if assets is None else tuple(assets)
         self.cursor = engine.cursor()
         self._snapshots: dict[str, Snapshot] = {}
 
@@ -54,15 +58,22 @@ class View:
         self, table: Table, start: datetime | None = None, end: datetime | None = None
     ) -> str:
         """Return SQL for a table's rows, or for those whose time is from `start` to `end`."""
-        rows = self.files(table, self.snapshot(table).between(start, end))
-        limits = [
+        if not start and not end:
+            return self.files(table, self.snapshot(table).files)
+        rows = self.files(table, self.snapshot(table).holding(str(table.time), start, end))
+        limits = (
             f"{quoted(str(table.time))} {sign} {instant(time)}"
             for sign, time in ((">=", start), ("<=", end))
             if time
-        ]
-        return f"(FROM {rows} WHERE {' AND '.join(limits)})" if limits else rows
+        )
+        return f"(FROM {rows} WHERE {' AND '.join(limits)})"
 
-    def files(self, table: Table, files: Sequence[str]) -> str:
+    def around(self, table: Table, column: str, values: pa.ChunkedArray) -> str:
+        """Return SQL for a table, less the files that can't have any of these texts."""
+        low, high = pc.min_max(values).as_py().values()
+        return self.files(table, self.snapshot(table).holding(column, low, high) if high else ())
+
+    def files(self, table: Table, files: Collection[str]) -> str:
         """Return SQL for the rows in some of a table's files."""
         if not files or (self.assets is not None and "asset" not in table.names):
             return self.hold(f"no_{table.name}", table.arrow_schema.empty_table())
@@ -72,12 +83,24 @@ class View:
             findings = f"SELECT finding_id FROM {self.table(CAUSES)}"
             seen += f" AND (finding_id IS NULL OR finding_id IN ({findings}))"
         columns = ", ".join(map(quoted, table.names))
-        return f"(SELECT {columns} FROM {self.engine.scan(table, files)} WHERE {seen})"
+        return f"(SELECT {columns} FROM {self.engine.scan(table, sorted(files))} WHERE {seen})"
+
+    def keep[T](self, key: Hashable, tables: Iterable[Table], compute: Callable[[], T]) -> T:
+        """Compute something once for these assets, until one of the tables changes."""
+        return self.engine.keep((key, self.assets), [*map(self.snapshot, tables)], compute)
+
+    def kept(self, name: str, tables: Iterable[Table], sql: Callable[[], str]) -> str:
+        """Return SQL for a small result, which is computed as by `keep`."""
+        return self.hold(name, self.keep(name, tables, lambda: self.query(sql())))
 
     def hold(self, name: str, rows: pa.Table) -> str:
         """Return SQL for rows that are in memory."""
         self.cursor.register(name, rows)
         return quoted(name)
+
+    def store(self, name: str, sql: str) -> None:
+        """Keep a result of any size as a table of this view's, with `rowid` counting from 0."""
+        self._relation(f"CREATE OR REPLACE TEMPORARY TABLE {name} AS {sql}")
 
     def query(self, sql: str) -> pa.Table:
         """Run SQL, into which text goes by `literal` and names by `quoted`."""
@@ -90,9 +113,9 @@ class View:
         """Return the first cell of the answer, or None if it has no row."""
         return next((cell for row in self.rows(sql) for cell in row.values()), None)
 
-    def stream(self, sql: str) -> pa.RecordBatchReader:
-        """Run SQL whose answer may not fit in memory. Read it all before the next query."""
-        return self._relation(sql).to_arrow_reader(BATCH_ROWS)
+    def stream(self, sql: str) -> Iterator[pa.RecordBatch]:
+        """Run SQL once its first batch is wanted. Take the last before the next query."""
+        yield from self._relation(sql).to_arrow_reader(BATCH_ROWS)
 
     def read(
         self, table: Table, columns: Sequence[str] | None = None, where: str | None = None
@@ -100,7 +123,16 @@ class View:
         """Read as `LakeReader.read` does, so that the pipelines' own readers can take a view."""
         schema = pa.schema([table.arrow_schema.field(name) for name in columns or table.names])
         listed = ", ".join(map(quoted, schema.names))
-        rows = self.query(f"SELECT {listed} FROM {self.table(table)} WHERE {where or 'true'}")
+        snapshot = self.snapshot(table)
+        files: Collection[str] = snapshot.files
+        ranges = [_KEY_RANGE.fullmatch(term) for term in (where or "").split(" OR ")]
+        if all(ranges):
+            files = set().union(*(snapshot.holding(r[1], r[2], r[3]) for r in ranges if r))
+        if not files:
+            return schema.empty_table()
+        rows = self.query(
+            f"SELECT {listed} FROM {self.files(table, files)} WHERE {where or 'true'}"
+        )
         return rows.cast(schema)
 
     def _relation(self, sql: str) -> duckdb.DuckDBPyRelation:

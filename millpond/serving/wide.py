@@ -1,15 +1,20 @@
 """Parts as one wide table: a row a part, a column for each tag and each parent's product."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from millpond.pipelines.reader import literal
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from millpond.pipelines.tables.parts import PART_LINKS, PART_TAGS, PARTS
-from millpond.serving.view import TooLargeError, View, instant, quoted
+from millpond.pipelines.tables.schema import DOUBLE, STRING
+from millpond.serving.view import BATCH_ROWS, TooLargeError, View, instant
 
 MAX_COLUMNS = 1500  # PostgreSQL allows 1,600.
+BATCH_CELLS = 2_000_000
 NAME_BYTES = 63  # PostgreSQL cuts a longer name short.
 FIXED = {
     "UID": "uid",
@@ -38,25 +43,31 @@ class Column:
 
 def parts_between(view: View, start: datetime | None, end: datetime | None) -> str:
     """Return SQL for the parts whose span meets this one. With no end, a part is an instant."""
-    late_enough = f"greatest(begin_time, end_time) >= {instant(start)}" if start else "true"
-    return f"(FROM {view.table(PARTS, end=end)} WHERE {late_enough})"
+    if start is None:
+        return view.table(PARTS, end=end)
+    snapshot = view.snapshot(PARTS)
+    files = snapshot.holding("begin_time", start, end)
+    files |= snapshot.holding("begin_time", None, end) & snapshot.holding("end_time", start, None)
+    return f"""(
+        FROM {view.files(PARTS, files)} WHERE greatest(begin_time, end_time) >= {instant(start)}
+        AND {f"begin_time <= {instant(end)}" if end else "true"})"""
 
 
-def tags_of(view: View, parts: str) -> str:
-    """Return SQL for the last value of each tag on each of these parts."""
+def tags_of(view: View, parts: str, tags: str | None = None) -> str:
+    """Return SQL for the last value of each tag on these parts. `tags` narrows the search."""
     return f"""(
         SELECT uid, name, arg_max_null(number, (time, number, text)) AS number,
             arg_max_null(text, (time, number, text)) AS text
-        FROM {view.table(PART_TAGS)} WHERE uid IN (SELECT uid FROM {parts}) GROUP BY ALL)"""
+        FROM {tags or view.table(PART_TAGS)} WHERE uid IN (SELECT uid FROM {parts}) GROUP BY ALL)"""
 
 
-def parents_of(view: View, parts: str) -> str:
+def parents_of(view: View, parts: str, links: str | None = None) -> str:
     """Return SQL for these parts' parents, numbered by label within each product."""
     return f"""(
         SELECT child_uid AS uid, coalesce(product, '') AS product, aid,
             row_number() OVER (
                 PARTITION BY child_uid, coalesce(product, '') ORDER BY aid, parent_uid) AS place
-        FROM {view.table(PART_LINKS)} JOIN {view.table(PARTS)} ON parent_uid = uid
+        FROM {links or view.table(PART_LINKS)} JOIN {view.table(PARTS)} ON parent_uid = uid
         WHERE child_uid IN (SELECT uid FROM {parts}))"""
 
 
@@ -67,8 +78,11 @@ def columns_of(view: View, parts: str) -> tuple[Column, ...]:
         FROM {view.table(PART_TAGS)} WHERE uid IN (SELECT uid FROM {parts})
         GROUP BY ALL ORDER BY name LIMIT {MAX_COLUMNS + 1}""")
     products = view.rows(f"""
-        SELECT DISTINCT product, place FROM {parents_of(view, parts)}
-        ORDER BY ALL LIMIT {MAX_COLUMNS + 1}""")
+        SELECT product, unnest(range(1, least(max(count), {MAX_COLUMNS + 1}) + 1)) AS place FROM (
+            SELECT coalesce(product, '') AS product, count(*) AS count
+            FROM {view.table(PART_LINKS)} JOIN {view.table(PARTS)} ON parent_uid = uid
+            WHERE child_uid IN (SELECT uid FROM {parts}) GROUP BY child_uid, 1)
+        GROUP BY product ORDER BY product, place LIMIT {MAX_COLUMNS + 1}""")
     names = Names(FIXED, NAME_BYTES)
     columns = [
         Column(names.take(tag["name"], kind), kind, tag["name"])
@@ -85,21 +99,42 @@ def columns_of(view: View, parts: str) -> tuple[Column, ...]:
     return tuple(columns)
 
 
-def select(view: View, parts: str, columns: tuple[Column, ...]) -> str:
-    """Return SQL for the wide table of these parts."""
-    cells = [f"{source} AS {quoted(name)}" for name, source in FIXED.items()]
-    for column in columns:
-        key = literal(f"{column.place} {column.of}" if column.kind == "parent" else column.of)
-        cells.append(f"{column.kind}s[{key}] AS {quoted(column.name)}")
-    return f"""
-        SELECT {", ".join(cells)} FROM {parts}
-        LEFT JOIN (
-            SELECT uid, map(list(name), list(number)) AS numbers,
-                map(list(name), list(text)) AS texts
-            FROM {tags_of(view, parts)} GROUP BY uid) USING (uid)
-        LEFT JOIN (
-            SELECT uid, map(list(place || ' ' || product), list(aid)) AS parents
-            FROM {parents_of(view, parts)} GROUP BY uid) USING (uid)"""
+def schema(columns: tuple[Column, ...]) -> pa.Schema:
+    fixed = [(name, PARTS.arrow_schema.field(source).type) for name, source in FIXED.items()]
+    return pa.schema(fixed + [(c.name, DOUBLE if c.kind == "number" else STRING) for c in columns])
+
+
+def batches(view: View, parts: str, columns: tuple[Column, ...]) -> Iterator[pa.RecordBatch]:
+    """Yield the wide table of these parts in order of uid, in memory that a batch bounds."""
+    view.store("wide_parts", f"SELECT {', '.join(FIXED.values())} FROM {parts} ORDER BY uid")
+    view.store("wide_parents", f"FROM {parents_of(view, 'wide_parts')} ORDER BY uid")
+    size = min(BATCH_ROWS, BATCH_CELLS // (len(columns) + 1))
+    for first in range(0, view.value("SELECT count(*) FROM wide_parts"), size):
+        rows = view.query(f"FROM wide_parts WHERE rowid BETWEEN {first} AND {first + size - 1}")
+        held = view.hold("wide_rows", rows)
+        near = view.around(PART_TAGS, "uid", rows["uid"])
+        tags = view.query(f"FROM {tags_of(view, held, near)}").combine_chunks()
+        parents = view.query(f"""
+            SELECT uid, place || ' ' || product AS name, aid FROM wide_parents
+            WHERE uid IN (SELECT uid FROM {held})""")
+        tag_rows, parent_rows = (_positions(cells, rows["uid"]) for cells in (tags, parents))
+        arrays = rows.columns + [
+            parents["aid"].take(parent_rows(f"{column.place} {column.of}"))
+            if column.kind == "parent"
+            else tags[column.kind].take(tag_rows(column.of))
+            for column in columns
+        ]
+        yield from pa.table(arrays, schema(columns).names).cast(schema(columns)).to_batches()
+
+
+def _positions(cells: pa.Table, uids: pa.ChunkedArray) -> Callable[[str], pa.Array]:
+    """Return a function that gives, for a name, each part's row of `cells` or null."""
+    names = cells["name"].combine_chunks().dictionary_encode(null_encoding="encode")
+    codes = {name: code for code, name in enumerate(names.dictionary.to_pylist())}
+    grid = np.full((len(codes) + 1, len(uids)), -1, np.int32)  # The last is for an absent name.
+    parts = pc.index_in(cells["uid"], uids.combine_chunks()).to_numpy()
+    grid[names.indices.to_numpy(), parts] = np.arange(len(cells))
+    return lambda name: pa.array(found := grid[codes.get(name, -1)], mask=found < 0)
 
 
 class Names:

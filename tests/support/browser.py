@@ -22,6 +22,7 @@ def serving(config_file):
             yield process.stdout.readline().split()[1]
         finally:
             process.terminate()
+            process.communicate()
     assert process.returncode == 0
 
 

@@ -2,12 +2,20 @@
 
 import re
 from ipaddress import ip_address
+from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AwareDatetime, Field, SecretStr, field_validator, model_validator
+from pydantic import (
+    AwareDatetime,
+    Field,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
-from millpond.core.config.base import Asset, ConfigPath, Section
+from millpond.core.config.base import Asset, ConfigPath, Section, beside_config
 
 # Asset paths, each standing for itself and all below it. An empty list would read as "all".
 type Assets = Annotated[tuple[Asset, ...], Field(min_length=1)]
@@ -64,9 +72,17 @@ class ExportConfig(Section):
     """`[[exports]]`: a SQL database to keep tables current in."""
 
     url: SecretStr
+    password: SecretStr | None = None
     tables: tuple[str, ...] = Field(min_length=1)
     database_schema: str | None = Field(None, alias="schema")
     assets: Assets | None = None
+
+    @field_validator("url")
+    @classmethod
+    def _file_beside_config(cls, url: SecretStr, info: ValidationInfo) -> SecretStr:
+        if file := re.fullmatch(r"sqlite:///(.+)", url.get_secret_value()):
+            return SecretStr(f"sqlite:///{beside_config(Path(file[1]), info)}")
+        return url
 
 
 class PushConfig(Section):

@@ -6,7 +6,7 @@ import pyarrow as pa
 from fastapi import APIRouter, Query, Response
 
 from millpond.serving.api.answers import OR_CSV, PAGED, Format, Paging, as_csv, as_json
-from millpond.serving.parameters import AssetFilter, Between, Instant, Seen, Text
+from millpond.serving.parameters import AssetFilter, Between, Instant, Seen, Settings, Text
 from millpond.serving.queries import cycles, images
 
 router = APIRouter(tags=["Cycles"])
@@ -27,6 +27,7 @@ def list_cycles(
 @router.get("/cycles/matrices", response_model=dict[str, Any], responses=OR_CSV)
 def cycle_matrices(
     view: Seen,
+    config: Settings,
     asset: Text,
     start: Annotated[Instant, Query(description="The cycle's `start_time`")],
     format: Format = "json",
@@ -41,7 +42,10 @@ def cycle_matrices(
         samples = len(cycle["shot_time"] or ())
         curves = [pa.array(cycle[f"shot_{c}"] or [None] * samples, pa.float64()) for c in channels]
         return as_csv(pa.table(curves, names=("seconds", *channels[1:])), "shot")
-    more = {"usual": cycles.usual_curves(view, cycle), "images": images.of_cycle(view, cycle)}
+    more = {
+        "usual": cycles.usual_curves(view, cycle),
+        "images": images.of_cycle(view, config, cycle),
+    }
     return as_json(cycle | more)
 
 

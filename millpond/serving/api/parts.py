@@ -35,6 +35,7 @@ class Trace(BaseModel):
     links: list[dict[str, Any]]
     tags: list[dict[str, Any]] = Field(description="Backward only")
     finished: list[str] = Field(description="Forward only: the uids of the recall list")
+    notes: list[str] = Field(description="What to know before relying on it")
 
 
 @router.get("/{customer}/{location}/{asset}/uniqueProductsWithTags", response_model=Datapoints)
@@ -94,6 +95,6 @@ def trace(
         raise TooLargeError(f"This trace has more than {MAX_TRACED:,} parts. Ask for format=csv.")
     tables = {"parts": found.parts, "links": found.links, "tags": found.tags}
     return as_json(
-        {"roots": found.roots, "finished": found.finished["uid"].to_pylist()}
+        {"roots": found.roots, "notes": found.notes, "finished": found.finished["uid"].to_pylist()}
         | {name: to_rows(table) for name, table in tables.items()}
     )

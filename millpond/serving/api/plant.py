@@ -24,7 +24,7 @@ def list_assets(view: Seen, paging: Paging) -> Response:
 
 
 @router.get("/overview", **PAGED)
-def overview(view: Seen, paging: Paging, asset: AssetFilter = "", days: Days = 7) -> Response:
+def overview(view: Seen, paging: Paging, asset: AssetFilter = "", days: Days = 30) -> Response:
     """Each machine's output, yield, downtime and alerts, up to the last day with data."""
     return paging.answer(plant.Period(view, asset, days).figures(), "overview")
 

@@ -37,6 +37,7 @@ def readings(
     asset: Text,
     tag: Text,
     span: Between,
+    sensor: Text = "",
     points: Annotated[int, Query(ge=2, le=MAX_POINTS, description="The most to return")] = 2000,
     format: Format = "json",
 ) -> Response:
@@ -47,11 +48,12 @@ def readings(
     """
     signal = signals.find(view, asset, tag)
     start, end = span.or_last(timedelta(hours=1), signal["last_time"])
+    chosen = signals.Selection(asset, tag, start, end, sensor)
     if format == "csv":
-        every = signals.every_reading(view, asset, tag, start, end)
-        columns = 'asset, tag, time, number, text, "array", unit, status'
+        every = signals.every_reading(view, chosen)
+        columns = 'asset, tag, sensor, time, number, text, "array", unit, status'
         return as_csv(whole(view, f"SELECT {columns} FROM {every} ORDER BY time"), "readings")
-    found = signals.downsampled(view, asset, tag, start, end, points)
+    found = signals.downsampled(view, chosen, points)
     return as_json(
         {name: signal[name] for name in ("asset", "tag", "unit")}
         | {"count": found.count, "downsampled": found.downsampled, "items": to_rows(found.rows)}

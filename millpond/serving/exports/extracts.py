@@ -8,17 +8,14 @@ import pyarrow as pa
 
 from millpond.core.tables import write_table
 from millpond.serving.exports.sources import Source
-from millpond.serving.view import View, quoted
+from millpond.serving.view import View
 
 
 def write_extract(
     view: View, source: Source, path: Path, start: datetime | None, end: datetime | None
 ) -> int:
     """Write a table's rows in a span of time, and return their number."""
-    sql = source.rows(view, start, end).sql
-    if path.suffix != ".parquet" and source.key:  # A person will read it.
-        sql = f"FROM ({sql}) ORDER BY {', '.join(map(quoted, source.key))}"
-    rows = view.stream(sql)
+    rows = source.rows(view, start, end, in_order=path.suffix != ".parquet")
     schema = rows.schema
     if path.suffix == ".xlsx":  # Excel has no zones, so it gets the plant's clock.
         local = pa.timestamp("us", view.engine.config.timezone)
@@ -29,7 +26,7 @@ def write_extract(
 
     def batches() -> Iterator[pa.RecordBatch]:
         nonlocal count
-        for batch in rows:
+        for batch in rows.batches:
             count += len(batch)
             yield batch.cast(schema)
 

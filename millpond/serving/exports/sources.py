@@ -5,8 +5,11 @@ have come and gone are the difference between the files added and the files remo
 thus changes no row, and a correction only its own.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
+
+import pyarrow as pa
 
 from millpond.core.errors import InputError, suggest
 from millpond.pipelines.tables import all_tables
@@ -22,18 +25,19 @@ type Files = dict[str, list[str]]  # By table.
 
 @dataclass(frozen=True)
 class Rows:
-    """SQL for rows, and those of its columns that depend on the data."""
+    """Rows that are read when `batches` is. `columns` are those that depend on the data."""
 
-    sql: str
+    schema: pa.Schema
+    batches: Iterator[pa.RecordBatch]
     columns: tuple[wide.Column, ...] = ()
 
 
 @dataclass(frozen=True)
 class Changes:
-    """SQL for the keys to delete, and for the rows to insert after that."""
+    """The keys to delete, and the rows to insert after that."""
 
-    stale: str
-    fresh: str
+    stale: Iterator[pa.RecordBatch]
+    fresh: Iterator[pa.RecordBatch]
 
 
 @dataclass(frozen=True)
@@ -54,14 +58,24 @@ class LakeTable:
     def key(self) -> tuple[str, ...]:
         return self.table.key
 
-    def rows(self, view: View, start: datetime | None = None, end: datetime | None = None) -> Rows:
+    def rows(
+        self,
+        view: View,
+        start: datetime | None = None,
+        end: datetime | None = None,
+        *,
+        in_order: bool = False,
+    ) -> Rows:
         if (start or end) and not self.table.time:
             raise InputError(f"{self.table.name} has no time to choose by. Drop --from and --to.")
-        return Rows(f"FROM {view.table(self.table, start, end)}")
+        order = f"ORDER BY {', '.join(map(quoted, self.key))}" if in_order and self.key else ""
+        rows = view.stream(f"FROM {view.table(self.table, start, end)} {order}")
+        return Rows(self.table.arrow_schema, rows)
 
     def changes(self, view: View, rows: Rows, before: Files) -> Changes:
         gone, come = _difference(view, self.table, before)
-        return Changes(f"SELECT {', '.join(map(quoted, self.key))} FROM {gone}", f"FROM {come}")
+        keys = ", ".join(map(quoted, self.key))
+        return Changes(view.stream(f"SELECT {keys} FROM {gone}"), view.stream(f"FROM {come}"))
 
 
 class PartsWithTags:
@@ -71,10 +85,17 @@ class PartsWithTags:
     inputs = (PARTS, PART_TAGS, PART_LINKS)
     key = ("UID",)
 
-    def rows(self, view: View, start: datetime | None = None, end: datetime | None = None) -> Rows:
+    def rows(
+        self,
+        view: View,
+        start: datetime | None = None,
+        end: datetime | None = None,
+        *,
+        in_order: bool = False,
+    ) -> Rows:
         parts = wide.parts_between(view, start, end)
         columns = wide.columns_of(view, parts)
-        return Rows(wide.select(view, parts, columns), columns)
+        return Rows(wide.schema(columns), wide.batches(view, parts, columns), columns)
 
     def changes(self, view: View, rows: Rows, before: Files) -> Changes:
         def changed(table: Table, column: str) -> str:
@@ -90,7 +111,7 @@ class PartsWithTags:
         """)
         stale = f"FROM {view.hold('changed_parts', uids)}"
         parts = f"(FROM {view.table(PARTS)} WHERE uid IN ({stale}))"
-        return Changes(stale, wide.select(view, parts, rows.columns))
+        return Changes(view.stream(stale), wide.batches(view, parts, rows.columns))
 
 
 type Source = LakeTable | PartsWithTags

@@ -2,15 +2,16 @@
 
 import io
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql
 
-from millpond.serving.view import View, nested_as_json, quoted, to_rows
+from millpond.serving.view import nested_as_json, to_rows
 
 KEY_LENGTH = 255  # Characters of a text key, where a database can't index text of any length.
 
@@ -65,10 +66,10 @@ class Target:
         """Delete every row. Unlike TRUNCATE, this lets dashboards go on reading the old ones."""
         self.connection.execute(self.table.delete())
 
-    def delete(self, view: View, keys: str) -> int:
-        """Delete the rows with the keys that this SQL gives, and return their number."""
+    def delete(self, keys: Iterable[pa.RecordBatch]) -> int:
+        """Delete the rows with these keys, and return their number."""
         count = 0
-        for batch in self._batches(view, keys):
+        for batch in self._storable(keys):
             by_nulls: defaultdict[tuple[bool, ...], list[dict[str, Any]]] = defaultdict(list)
             for row in to_rows(batch):
                 known = {f"k{i}": cell for i, cell in enumerate(row.values()) if cell is not None}
@@ -81,14 +82,14 @@ class Target:
                 count += self.connection.execute(self.table.delete().where(*same), rows).rowcount
         return count
 
-    def insert(self, view: View, rows: str) -> int:
-        """Insert the rows that this SQL gives, and return their number."""
+    def insert(self, rows: Iterable[pa.RecordBatch]) -> int:
+        """Insert rows, and return their number."""
         count = 0
-        for batch in self._batches(view, rows):
+        for batch in self._storable(rows):
             count += len(batch)
             if self._on_postgres:
                 self._copy(batch)
-            elif len(batch):
+            else:
                 renamed = batch.rename_columns(self.table.columns.keys())
                 self.connection.execute(self.table.insert(), to_rows(renamed))
         return count
@@ -124,19 +125,25 @@ class Target:
         short = field.name in key and dialect not in ("postgresql", "sqlite")
         return sa.Unicode(KEY_LENGTH) if short else sa.UnicodeText()
 
-    def _batches(self, view: View, rows: str) -> Iterator[pa.RecordBatch]:
-        """Yield the rows that this SQL gives, in forms that the database can take."""
-        cells = []
-        for field in view.query(f"FROM ({rows}) LIMIT 0").schema:
-            cell = quoted(field.name)
-            if pa.types.is_string(field.type):  # PostgreSQL's text can't hold a NUL.
-                cell = f"replace({cell}, chr(0), chr(65533))"
-            elif self._on_postgres and _is_numbers(field.type):
-                cell = f"translate({cell}::VARCHAR, '[]', '{{}}')"
-            elif self._on_postgres and pa.types.is_binary(field.type):
-                cell = rf"'\x' || hex({cell})"
-            cells.append(f"{cell} AS {quoted(field.name)}")
-        return map(nested_as_json, view.stream(f"SELECT {', '.join(cells)} FROM ({rows})"))
+    def _storable(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """Yield the same rows in forms that the database can take."""
+        for batch in filter(len, batches):
+            yield nested_as_json(
+                pa.record_batch([*map(self._cells, batch.columns)], batch.schema.names)
+            )
+
+    def _cells(self, column: pa.Array) -> pa.Array:
+        if pa.types.is_string(column.type):  # PostgreSQL's text can't hold a NUL.
+            return pc.replace_substring(column, "\0", "\ufffd")
+        if self._on_postgres and _is_numbers(column.type):
+            numbers = column.values.cast(pa.string()).fill_null("NULL")
+            joined = pc.binary_join(pa.ListArray.from_arrays(column.offsets, numbers), ",")
+            literals = pc.binary_join_element_wise("{", joined, "}", "")
+            return pc.if_else(column.is_valid(), literals, None)
+        if self._on_postgres and pa.types.is_binary(column.type):
+            cells = column.to_pylist()
+            return pa.array([None if c is None else rf"\x{c.hex()}" for c in cells], pa.string())
+        return column
 
 
 def _is_numbers(kind: pa.DataType) -> bool:

@@ -29,7 +29,7 @@ def utc_times(times: pa.ChunkedArray) -> list[str]:
 
 
 def _level(value: float, name: str, colour: str, dash: str) -> dict[str, Any]:
-    text = {"text": name, "textposition": "start", "font": {"color": colour, "size": 11}}
+    text = {"text": name, "textposition": "end", "font": {"color": colour, "size": 11}}
     line = {"color": colour, "width": 1.2, "dash": dash}
     span = {"xref": "paper", "x0": 0, "x1": 1, "y0": value, "y1": value}
     return {"type": "line", "line": line, "label": text | {"yanchor": "bottom"}, **span}
@@ -45,7 +45,9 @@ def signal(readings: pa.Table, zone: str, unit: str, limits: Mapping[str, float]
         "hovertemplate": "%{y}<br>%{x|%Y-%m-%d %H:%M:%S.%L}<extra></extra>",
     }
     shapes = [_level(value, name, RED, "dash") for name, value in limits.items()]
-    axis = {"title": {"text": label(unit)}, "fixedrange": True}
+    margin = (max(limits.values(), default=0) - min(limits.values(), default=0)) / 10
+    room = {"include": [value + side * margin for value in limits.values() for side in (-1, 1)]}
+    axis = {"title": {"text": label(unit)}, "fixedrange": True, "autorangeoptions": room}
     return chart([line], height=290, yaxis=axis, shapes=shapes, margin=_TIGHT, meta="zoom")
 
 

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 
 from millpond.serving.pages import charts
 from millpond.serving.pages.rendering import Offset, link, page, paged
-from millpond.serving.parameters import Instant, Seen, Text, WallBetween
+from millpond.serving.parameters import Instant, Seen, Settings, Text, WallBetween
 from millpond.serving.queries import cycles, images
 
 UNUSUAL = 3.0  # A usual shot's distance is about 1.
@@ -53,7 +53,9 @@ def machine_cycles(
 
 
 @router.get("/cycle")
-def one_cycle(request: Request, view: Seen, asset: Text, start: Instant) -> Response:
+def one_cycle(
+    request: Request, view: Seen, config: Settings, asset: Text, start: Instant
+) -> Response:
     cycle = cycles.find(view, asset, start)
     usual = cycles.usual_curves(view, cycle)
     channels = [name for name in ("velocity", "pressure", "path") if cycle[f"shot_{name}"]]
@@ -65,10 +67,10 @@ def one_cycle(request: Request, view: Seen, asset: Text, start: Instant) -> Resp
         cycle=cycle,
         seconds=seconds,
         unusual=UNUSUAL,
-        units=cycles.shot_units(view, request.app.state.config, asset),
+        units=cycles.shot_units(view, config, asset),
         has_band=bool(usual),
         neighbours=cycles.neighbours(view, cycle),
-        images=images.of_cycle(view, cycle),
+        images=images.of_cycle(view, config, cycle),
         shots={
             name: charts.shot(cycle, name, usual.get(name), 240 if place else 340)
             for place, name in enumerate(channels)

@@ -1,6 +1,7 @@
 """The signal explorer."""
 
-from datetime import datetime, timedelta
+from dataclasses import replace
+from datetime import timedelta
 from typing import Any
 
 import pyarrow.compute as pc
@@ -12,7 +13,7 @@ from millpond.serving.pages import charts
 from millpond.serving.pages.rendering import page
 from millpond.serving.parameters import Seen, Text, WallBetween
 from millpond.serving.queries import signals
-from millpond.serving.view import Row, View, to_rows
+from millpond.serving.view import View, to_rows
 
 POINTS = 1600  # Two for each pixel across.
 CONTROL_POINTS = 150  # The newest in the span; more would hide single points.
@@ -29,7 +30,13 @@ router = APIRouter()
 
 @router.get("/signals")
 def explorer(
-    request: Request, view: Seen, span: WallBetween, asset: Text = "", tag: Text = "", q: Text = ""
+    request: Request,
+    view: Seen,
+    span: WallBetween,
+    asset: Text = "",
+    tag: Text = "",
+    sensor: Text = "",
+    q: Text = "",
 ) -> Response:
     every = f"({signals.listing(view)})"
     assets = view.query(f"SELECT DISTINCT asset FROM {every} ORDER BY 1")["asset"].to_pylist()
@@ -46,17 +53,20 @@ def explorer(
     signal = signals.find(view, asset, tag or measured["tag"])
     start, end = span.or_last(LENGTHS["Hour"], signal["last_time"])
     values |= {"signal": signal, "start": start, "end": end, "lengths": LENGTHS}
-    return page(request, "signals", **values, **_shown(view, signal, start, end))
+    chosen = signals.Selection(asset, signal["tag"], start, end)
+    if len(sensors := signals.sensors(view, chosen)) > 1:  # Mixed, they would look out of control.
+        chosen = replace(chosen, sensor=sensor if sensor in sensors else sensors[0])
+    values |= {"sensors": sensors, "sensor": chosen.sensor}
+    return page(request, "signals", **values, **_shown(view, chosen, signal["unit"] or ""))
 
 
-def _shown(view: View, signal: Row, start: datetime, end: datetime) -> dict[str, Any]:
+def _shown(view: View, chosen: signals.Selection, unit: str) -> dict[str, Any]:
     zone = view.engine.config.timezone
-    where = (view, signal["asset"], signal["tag"], start, end)
-    found = signals.downsampled(*where, POINTS)
+    found = signals.downsampled(view, chosen, POINTS)
     shown: dict[str, Any] = {"found": found, "chart": None, "control": None, "texts": []}
     if not found.count:
         return shown
-    newest = signals.newest(*where, found, CONTROL_POINTS)
+    newest = signals.newest(view, chosen, found, CONTROL_POINTS)
     last = to_rows(newest.slice(len(newest) - 1))[0]
     numbers = found.rows["number"].filter(pc.is_finite(found.rows["number"]))
     if not len(numbers):
@@ -71,7 +81,7 @@ def _shown(view: View, signal: Row, start: datetime, end: datetime) -> dict[str,
     named = zip(("Lower tolerance", "Upper tolerance"), tolerances, strict=True)
     limits = {name: value for name, value in named if value is not None}
     shown |= {"last": last, "extent": pc.min_max(numbers).as_py()}
-    shown["chart"] = charts.signal(found.rows, zone, signal["unit"] or "", limits)
+    shown["chart"] = charts.signal(found.rows, zone, unit, limits)
     newest = newest.filter(pc.is_finite(newest["number"]))
     values = newest["number"].to_numpy()
     if control := control_limits(values):

@@ -26,7 +26,7 @@ def machines(view: View) -> list[Row]:
     sql = f"""
         SELECT asset, max(start_time) AS last_time FROM {view.table(CYCLES)}
         GROUP BY asset ORDER BY asset"""
-    return view.snapshot(CYCLES).keep(("machines", view.assets), lambda: view.rows(sql))
+    return view.keep("machines", [CYCLES], lambda: view.rows(sql))
 
 
 def find(view: View, asset: str, start: datetime) -> Row:

@@ -14,7 +14,7 @@ def versions(view: View) -> list[Row]:
     sql = f"""
         SELECT name, version, max(run_time) AS run_time FROM {view.table(FORECASTS)}
         GROUP BY ALL ORDER BY name, version DESC"""
-    return view.snapshot(FORECASTS).keep(("versions", view.assets), lambda: view.rows(sql))
+    return view.keep("versions", [FORECASTS], lambda: view.rows(sql))
 
 
 def listing(view: View, name: str, version: int | None, series: str, level: str) -> str:
@@ -69,10 +69,9 @@ class Forecast:
         return {
             level: self.view.rows(f"""
                 SELECT series, any_value(keys) AS keys, any_value(status) AS status,
-                    arg_min(forecast, period) AS next, sum(forecast) AS total,
-                    count(*) OVER () AS siblings, sum(abs(sum(forecast))) OVER () AS whole
+                    avg(forecast) AS mean, count(*) OVER () AS siblings
                 FROM {self._rows} WHERE {" AND ".join([f"level = {literal(level)}", *agree])}
-                GROUP BY series ORDER BY abs(total) DESC, series LIMIT {limit}""")
+                GROUP BY series ORDER BY abs(mean) DESC, series LIMIT {limit}""")
             for level, names in finer.items()
             if not any(other < names for other in finer.values())
         }
@@ -84,7 +83,7 @@ class Forecast:
                 WHERE step = 1 GROUP BY level ORDER BY level""")
             return {row["level"]: set(row["names"] or ()) for row in rows}
 
-        return self.view.snapshot(FORECASTS).keep((self.name, self.version), read)
+        return self.view.keep((self.name, self.version), [FORECASTS], read)
 
 
 def find(view: View, name: str = "", version: int | None = None) -> Forecast:

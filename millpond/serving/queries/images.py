@@ -2,22 +2,37 @@
 
 import io
 import mimetypes
-from datetime import timedelta
+from datetime import datetime, timedelta
 
+from millpond.core.config import Config
 from millpond.pipelines.reader import literal
 from millpond.pipelines.tables.files import IMAGES
-from millpond.serving.view import NotFoundError, Row, View, instant
+from millpond.serving.view import NotFoundError, Row, View, among, instant
 
 _NEAR = timedelta(days=1)  # An image is taken within this of its cycle.
 _BROWSERS_SHOW = ("image/jpeg", "image/png", "image/webp", "image/gif", "image/bmp")
 
 
-def of_cycle(view: View, cycle: Row) -> list[Row]:
+def machines(config: Config) -> dict[str, str]:
+    """Return the machine that each camera looks at, where the camera is an asset of its own."""
+    return {f.asset: f.machine for f in config.folders if f.asset and f.machine}
+
+
+def taken_at(view: View, asset: str, time: datetime) -> Row | None:
+    """Return the oddest of the pictures that a camera took at this time."""
+    rows = view.rows(f"""
+        SELECT image_id, cycle_start_time FROM {view.table(IMAGES, time, time)}
+        WHERE asset = {literal(asset)} ORDER BY score DESC LIMIT 1""")
+    return rows[0] if rows else None
+
+
+def of_cycle(view: View, config: Config, cycle: Row) -> list[Row]:
+    cameras = [name for name, machine in machines(config).items() if machine == cycle["asset"]]
     start = cycle["start_time"]
     return view.rows(f"""
         SELECT image_id, name, kind, time, score
         FROM {view.table(IMAGES, start - _NEAR, start + _NEAR)}
-        WHERE asset = {literal(cycle["asset"])} AND cycle_start_time = {instant(start)}
+        WHERE {among("asset", [cycle["asset"], *cameras])} AND cycle_start_time = {instant(start)}
         ORDER BY time, image_id""")
 
 

@@ -4,18 +4,21 @@ from datetime import datetime
 from typing import Any
 
 from millpond.pipelines.reader import literal
-from millpond.pipelines.tables.parts import PARTS
+from millpond.pipelines.tables.parts import PART_LINKS, PART_TAGS, PARTS
 from millpond.serving import wide
 from millpond.serving.view import TooLargeError, View, under
 
 MAX_PARTS = 500_000  # In one answer, which then is about 100 MB of JSON.
 MAX_CELLS = 20_000_000
+_UID_LENGTH = 32
 
 
 def search(view: View, words: str, asset: str, start: datetime | None, end: datetime | None) -> str:
     """Return SQL for the parts whose label holds these words: exact matches, then the newest."""
     wanted = literal(words.strip())
-    matches = f"(contains(lower(aid), lower({wanted})) OR uid = {wanted})" if words else "true"
+    matches = f"contains(lower(aid), lower({wanted}))" if words else "true"
+    if len(words.strip()) == _UID_LENGTH:
+        matches = f"({matches} OR uid = {wanted})"
     return f"""
         SELECT uid, aid, asset, product, begin_time, end_time, is_scrap
         FROM {view.table(PARTS, start, end)}
@@ -33,10 +36,12 @@ def with_tags(view: View, asset: str, start: datetime, end: datetime) -> dict[st
     parts = view.hold("found", found)
     tags = view.query(f"""
         SELECT name, list(uid) AS uids, list(number) AS numbers, list(text) AS texts
-        FROM {wide.tags_of(view, parts)} GROUP BY name ORDER BY name""")
+        FROM {wide.tags_of(view, parts, view.around(PART_TAGS, "uid", found["uid"]))}
+        GROUP BY name ORDER BY name""")
+    links = view.around(PART_LINKS, "child_uid", found["uid"])
     parents = view.query(f"""
         SELECT product, place, list(uid) AS uids, list(aid) AS aids
-        FROM {wide.parents_of(view, parts)} GROUP BY ALL ORDER BY product, place""")
+        FROM {wide.parents_of(view, parts, links)} GROUP BY ALL ORDER BY product, place""")
     _refuse_past(len(found) * (found.num_columns + len(tags) + len(parents)), MAX_CELLS, "cells")
 
     fixed = ("UID", "AID", "TimestampBegin", "TimestampEnd", "ProductID", "IsScrap")

@@ -12,6 +12,7 @@ from millpond.pipelines.tables.kpis import DOWNTIME_CAUSES, MACHINE_KPIS
 from millpond.pipelines.tables.parts import PARTS, STATION_COUNTS
 from millpond.pipelines.tables.schema import Table
 from millpond.pipelines.tables.signals import SIGNALS
+from millpond.pipelines.tables.streams import READINGS
 from millpond.serving.queries import signals
 from millpond.serving.view import NotFoundError, Row, View, instant, under
 
@@ -20,19 +21,20 @@ HEALTH_SPAN = timedelta(days=1)
 
 def assets(view: View) -> str:
     """Return SQL for every asset that has readings, parts or stops, with its newest time."""
-    return f"""
-        SELECT asset, max(time) AS last_time FROM (
-            SELECT asset, time FROM {signals.last_times(view)}
-            UNION ALL SELECT asset, NULL FROM {view.table(SIGNALS)}
-            UNION ALL FROM {_last_times(view, PARTS)}
-            UNION ALL FROM {_last_times(view, INTERRUPTIONS)})
-        WHERE asset IS NOT NULL GROUP BY asset ORDER BY asset"""
 
+    def of(table: Table) -> str:
+        sql = f"SELECT asset, max({table.time}) FROM {{}} GROUP BY asset"
+        return view.kept(f"last_of_{table.name}", [table], lambda: sql.format(view.table(table)))
 
-def _last_times(view: View, table: Table) -> str:
-    sql = f"SELECT asset, max({table.time}) FROM {view.table(table)} GROUP BY asset"
-    found = view.snapshot(table).keep(("last times", view.assets), lambda: view.query(sql))
-    return view.hold(f"last_of_{table.name}", found)
+    def newest() -> str:
+        return f"""
+            SELECT asset, max(last_time) AS last_time FROM (
+                SELECT asset, last_time FROM ({signals.listing(view)})
+                UNION ALL FROM {of(PARTS)} UNION ALL FROM {of(INTERRUPTIONS)})
+            WHERE asset IS NOT NULL GROUP BY asset"""
+
+    tables = (READINGS, SIGNALS, PARTS, INTERRUPTIONS)
+    return f"FROM {view.kept('assets', tables, newest)} ORDER BY asset"
 
 
 def find_asset(view: View, asset: str) -> str:
@@ -137,4 +139,4 @@ def sources(view: View) -> list[Row]:
         recent = view.table(PIPELINE_HEALTH, newest and newest - HEALTH_SPAN)
         return summarize(view.query(f"FROM {recent}"))
 
-    return view.snapshot(PIPELINE_HEALTH).keep(("sources", view.assets), read)
+    return view.keep("sources", [PIPELINE_HEALTH], read)

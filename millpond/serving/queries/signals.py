@@ -1,9 +1,9 @@
 """Signals and their readings."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-from itertools import accumulate, batched
+from itertools import batched
 from weakref import WeakKeyDictionary
 
 import pyarrow as pa
@@ -19,9 +19,20 @@ SURVEY_ROWS = 200_000_000  # How far back a server looks, on starting, for each 
 _SURVEY_FILES = 200  # In one query.
 _NEVER = datetime.max.replace(tzinfo=UTC)
 _LAST_TIMES = pa.schema([READINGS.arrow_schema.field(name) for name in ("asset", "tag", "time")])
-_COLUMNS = 'time, number, text, "array", status'
+_COLUMNS = 'time, number, text, "array", status, sensor'
 
 _surveys: WeakKeyDictionary[Engine, dict[str, pa.Table]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Selection:
+    """One signal over a span of time; with no `sensor`, from all that measure it."""
+
+    asset: str
+    tag: str
+    start: datetime
+    end: datetime
+    sensor: str = ""
 
 
 @dataclass(frozen=True)
@@ -36,19 +47,23 @@ class Readings:
         return len(self.rows) < self.count
 
 
-def last_times(view: View) -> str:
+def _last_times(view: View) -> str:
     """Return SQL for the time of each signal's last reading."""
-    surveyed = view.snapshot(READINGS).keep("last times", lambda: _survey(view))
+    surveyed = view.engine.keep("survey", [view.snapshot(READINGS)], lambda: _survey(view))
     seen = under(view.assets) if view.assets else "true"
     return f"(FROM {view.hold('last_times', surveyed)} WHERE {seen})"
 
 
 def _survey(view: View) -> pa.Table:
     """Find last times for all assets, whoever asks. Each file is read for this only once."""
-    files = view.snapshot(READINGS).files
-    newest_first = sorted(files, key=lambda name: files[name].greatest_time or _NEVER, reverse=True)
-    rows_before = accumulate((files[name].rows or 0 for name in newest_first), initial=0)
-    wanted = [n for n, rows in zip(newest_first, rows_before, strict=False) if rows < SURVEY_ROWS]
+    snapshot = view.snapshot(READINGS)
+    times = [time or _NEVER for time in snapshot.statistic("max.time")]
+    sizes = [rows or 0 for rows in snapshot.statistic("num_records")]
+    wanted, rows = [], 0
+    for _, name, size in sorted(zip(times, snapshot.files, sizes, strict=True), reverse=True):
+        if rows < SURVEY_ROWS:
+            wanted.append(name)
+        rows += size
     known = _surveys.get(view.engine, {})
     known = {name: known[name] for name in wanted if name in known}
     for names in batched([name for name in wanted if name not in known], _SURVEY_FILES):
@@ -65,10 +80,14 @@ def _survey(view: View) -> pa.Table:
 
 
 def listing(view: View, asset: str = "") -> str:
+    def catalogue() -> str:
+        return f"""
+            SELECT asset, tag, subsystem, quantity, unit, lower_limit, upper_limit, concept,
+                description, time AS last_time
+            FROM {view.table(SIGNALS)} FULL JOIN {_last_times(view)} USING (asset, tag)"""
+
     return f"""
-        SELECT asset, tag, subsystem, quantity, unit, lower_limit, upper_limit, concept,
-            description, time AS last_time
-        FROM {view.table(SIGNALS)} FULL JOIN {last_times(view)} USING (asset, tag)
+        FROM {view.kept("signals", (SIGNALS, READINGS), catalogue)}
         WHERE {under([asset]) if asset else "true"} ORDER BY asset, tag"""
 
 
@@ -84,33 +103,37 @@ def find(view: View, asset: str, tag: str) -> Row:
     return listed[0]
 
 
-def every_reading(view: View, asset: str, tag: str, start: datetime, end: datetime) -> str:
+def every_reading(view: View, chosen: Selection) -> str:
+    sensor = f"sensor = {literal(chosen.sensor)}" if chosen.sensor else "true"
     return f"""(
-        FROM {view.table(READINGS, start, end)}
-        WHERE asset = {literal(asset)} AND tag = {literal(tag)})"""
+        FROM {view.table(READINGS, chosen.start, chosen.end)}
+        WHERE asset = {literal(chosen.asset)} AND tag = {literal(chosen.tag)} AND {sensor})"""
 
 
-def newest(
-    view: View, asset: str, tag: str, start: datetime, end: datetime, found: Readings, count: int
-) -> pa.Table:
+def sensors(view: View, chosen: Selection) -> list[str]:
+    """Return the sensors that measured this tag, as a press export may have several."""
+    readings = every_reading(view, replace(chosen, sensor=""))
+    rows = view.rows(f"SELECT DISTINCT sensor FROM {readings} WHERE sensor > '' ORDER BY sensor")
+    return [row["sensor"] for row in rows]
+
+
+def newest(view: View, chosen: Selection, found: Readings, count: int) -> pa.Table:
     """Return the last `count` of the readings that `found` stands for, with their tolerances."""
     if len(found.rows) > count:  # Those are readings too, so the search need not go further back.
-        start = found.rows["time"][-count].as_py()
+        chosen = replace(chosen, start=found.rows["time"][-count].as_py())
     return view.query(f"""
         FROM (
             SELECT {_COLUMNS}, lower_tolerance, upper_tolerance
-            FROM {every_reading(view, asset, tag, start, end)} ORDER BY time DESC LIMIT {count})
+            FROM {every_reading(view, chosen)} ORDER BY time DESC LIMIT {count})
         ORDER BY time""")
 
 
-def downsampled(
-    view: View, asset: str, tag: str, start: datetime, end: datetime, points: int
-) -> Readings:
+def downsampled(view: View, chosen: Selection, points: int) -> Readings:
     """Return at most `points` readings: all, or the lowest and highest of each slice of time.
 
     A slice with no finite number gives its last reading.
     """
-    readings = every_reading(view, asset, tag, start, end)
+    readings = every_reading(view, chosen)
     extent = view.rows(f"SELECT min(time), max(time), count(*) FROM {readings}")
     first, last, count = extent[0].values()
     if count <= points:

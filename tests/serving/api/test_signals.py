@@ -35,7 +35,8 @@ def test_downsampling_gives_real_readings_and_both_extremes(tmp_path_factory, va
     config = configure(tmp_path_factory.mktemp("lake"))
     write(config, "silver.readings", rows := readings(values))
     with View(Engine(config.lake)) as view:
-        found = signals.downsampled(view, "a", "t", minute(0), minute(1), points).rows.to_pylist()
+        chosen = signals.Selection("a", "t", minute(0), minute(1))
+        found = signals.downsampled(view, chosen, points).rows.to_pylist()
     kept = {(r["time"], r["number"]) for r in found if r["number"] and math.isfinite(r["number"])}
     assert 0 < len(found) <= points
     assert kept <= {(row["time"], row["number"]) for row in rows}
@@ -74,6 +75,14 @@ def test_the_explorer_shows_each_kind_of_signal(blank, rows, shown):
     config, web = blank
     write(config, "silver.readings", rows)
     assert shown in web.get("/signals").text
+
+
+def test_the_explorer_keeps_a_tags_sensors_apart(blank):
+    config, web = blank
+    write(config, "silver.readings", readings([1.0, 2.0], sensor="left"))
+    write(config, "silver.readings", readings([8.0, 9.0], sensor="right"))
+    assert "2 readings from 1 to 2" in web.get("/signals").text
+    assert "2 readings from 8 to 9" in web.get("/signals?sensor=right").text
 
 
 def test_a_forms_times_are_the_plants(web):

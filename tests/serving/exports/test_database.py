@@ -135,6 +135,18 @@ def test_a_parents_new_label_or_product_reaches_its_child(tmp_path, url):
     assert wide(url)["pump"] == {"seal": "X", "ring": "Z"}
 
 
+def test_wide_rows_are_the_same_in_small_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr("millpond.serving.wide.BATCH_ROWS", 2)
+    config = exporting(tmp_path, url := f"sqlite:///{tmp_path}/bi.db")
+    write(config, "silver.parts", [part(uid, product="seal") for uid in "edcba"])
+    write(config, "silver.part_links", [{"child_uid": "d", "parent_uid": "a"}])
+    for uid in "ace":
+        write(config, "silver.part_tags", [tag(uid, f"on {uid}", ord(uid))])
+    export(config)
+    cells = [{"on a": 97}, {}, {"on c": 99}, {"seal": "A"}, {"on e": 101}]
+    assert wide(url) == dict(zip("abcde", cells, strict=True))
+
+
 def test_a_tag_that_turns_from_text_to_number_keeps_both(tmp_path, url):
     config = exporting(tmp_path, url)
     write(config, "silver.parts", [part("a"), part("b")])
@@ -223,7 +235,8 @@ def test_an_export_killed_halfway_and_rerun_equals_the_lake(tmp_path, postgres, 
 
 
 def test_follow_takes_new_commits_until_told_to_stop(tmp_path, postgres):
-    config = exporting(tmp_path, url := postgres(), ["silver.parts"], 'schema = "Plant BI"')
+    url, more = postgres(), f'schema = "Plant BI"\npassword = "{PASSWORD}"'
+    config = exporting(tmp_path, url.replace(f":{PASSWORD}", ""), ["silver.parts"], more)
     write(config, "silver.parts", [part("a")])
     command = [*MILLPOND, "export", "--follow"]
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
@@ -254,6 +267,18 @@ def test_a_dropped_table_is_made_again(tmp_path, url):
     assert query(url, "SELECT uid FROM silver_parts") == [{"uid": "a"}]
 
 
+def test_a_lake_that_has_gone_missing_empties_no_table(tmp_path, millpond):
+    config = exporting(tmp_path, "sqlite:///beside.db")
+    write(config, "silver.parts", [part("a")])
+    export(config)
+    (tmp_path / "lake").rename(tmp_path / "unmounted")
+    result = millpond("export", "--config", tmp_path / "millpond.toml")
+    assert (result.returncode, "Check [lake] path" in result.stderr) == (2, True)
+    assert query(f"sqlite:///{tmp_path}/beside.db", "SELECT uid FROM silver_parts") == [
+        {"uid": "a"}
+    ]
+
+
 def test_a_table_of_the_users_own_is_left_alone(tmp_path, url, millpond):
     exporting(tmp_path, url)
     query(url, "CREATE TABLE silver_parts AS SELECT 1 AS mine")
@@ -266,6 +291,7 @@ def test_a_table_of_the_users_own_is_left_alone(tmp_path, url, millpond):
     ("address", "tables", "words"),
     [
         (f"postgresql://mill:{PASSWORD}@127.0.0.1:PORT/bi", ["silver.parts"], "Nothing is lost"),
+        (f"postgresql://mill:a@{PASSWORD}@127.0.0.1:PORT/bi", ["silver.parts"], "key of its own"),
         (f"nonsense {PASSWORD}", ["silver.parts"], "no SQLAlchemy URL"),
         (f"mysql://mill:{PASSWORD}@127.0.0.1:PORT/bi", ["silver.parts"], "needs a driver"),
         ("sqlite://", ["silver.prats"], "Did you mean 'silver.parts'"),

@@ -52,7 +52,7 @@ def test_a_day_and_an_asset_choose_the_rows(tmp_path, export):
     [
         ([], "Name the tables"),
         (["bronze.messages"], "no silver or gold table"),
-        (["silver.parts", "--from", "1.6.2026"], "Write --from like"),
+        (["silver.parts", "--from", "1.6.2026"], "is not a time"),
         (["silver.parts", "--follow"], "written once"),
         (["silver.signals", "--to", "2026-06-01"], "has no time"),
     ],

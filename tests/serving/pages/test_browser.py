@@ -1,6 +1,9 @@
+import re
+
 import pytest
 
-from tests.support.browser import LAPTOP, TABLET, chromium
+from tests.support.browser import LAPTOP, TABLET, chromium, serving
+from tests.support.demo import demo_lake
 from tests.support.served import minute, part, tag, write
 
 PAGES = ("/", "/alerts", "/findings", "/parts", "/cycles", "/signals", "/forecasts")
@@ -40,6 +43,33 @@ def visit(browser):
     for context in contexts:
         context.close()
     assert trouble == []
+
+
+def test_an_alert_leads_to_a_finding_to_a_part_to_its_shot_curve(spark, visit):
+    with serving(demo_lake(spark) / "millpond.toml") as address:
+        tab = visit(address)
+        tab.goto("/")
+        tab.get_by_role("link", name=re.compile("New finding.*hpdc1.shot")).click()
+        tab.get_by_role("heading", name="Affected parts").wait_for()
+        pump = tab.get_by_role("row").filter(has_text="failed").get_by_role("link").first
+        label = pump.inner_text()
+        pump.click()
+        tab.get_by_role("heading", name=label).wait_for()
+        housing = tab.locator("svg a", has_text="hpdc1").locator(".aid").text_content()
+        tab.get_by_role("link", name="Shot curve").click()
+        tab.get_by_role("link", name=housing).wait_for()
+        # The planted fault is in the shape of the curve, so it must leave the band.
+        tab.locator("#shot").get_by_text("Usual band").wait_for()
+        assert tab.locator("#shot .scatterlayer .point").count() > 20
+
+        tab.goto("/alerts?kind=unusual_image")
+        tab.locator(".alerts a").first.click()
+        tab.wait_for_url("**/cycle?*")
+        assert tab.locator("figure img").evaluate("image => image.naturalWidth") > 0
+
+        tab.goto("/findings")
+        tab.get_by_role("link", name="Full report").click()
+        tab.locator(".js-plotly-plot").first.wait_for()
 
 
 def test_every_page_fits_a_tablet_draws_its_charts_and_offers_a_download(web, visit):
