@@ -188,6 +188,8 @@ class Lake:
         return files if len(files) <= FEW_FILES else []
 
     def _frame(self, table: Table, rows: Rows) -> DataFrame:
+        if isinstance(rows, pa.Table) and not rows.num_rows:  # Spark Connect can't send these.
+            rows = self.spark.createDataFrame([], table.spark_schema)
         frame = self.spark.createDataFrame(rows) if isinstance(rows, pa.Table) else rows
         return table.conform(frame)
 

@@ -52,7 +52,8 @@ class LakeReader:
         if (opened := self.open(table)) is None:
             # Not `empty_table`, which imports pandas.
             return pa.table([pa.nulls(0, field.type) for field in schema], schema=schema)
-        return pa.table(opened.scan(schema.names, where)).cast(schema)
+        rows = pa.RecordBatchReader.from_stream(opened.scan(schema.names, where))
+        return rows.read_all().cast(schema)
 
 
 def literal(text: str) -> str:
