@@ -12,6 +12,8 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 
 from millpond import forecasting
+from millpond.core import jars
+from millpond.core.spark import session
 from millpond.core.tables import write_table
 from millpond.ingestion.landing import land
 from millpond.pipelines import forecasts, trace
@@ -33,6 +35,14 @@ if TYPE_CHECKING:
 
 LIVE_CYCLES = 10
 FORECAST_DAYS = 14
+# Hundreds of small queries, each run once, never repay the optimising compiler or generated code.
+_SMALL_DATA = {
+    "spark.driver.extraJavaOptions": (
+        "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m -XX:+UseParallelGC"
+    ),
+    "spark.sql.codegen.wholeStage": "false",
+    "spark.sql.shuffle.partitions": "2",
+}
 
 
 @dataclass(frozen=True)
@@ -65,11 +75,10 @@ def run_demo(
     """Make a config, a lake and reports in a folder. The analysis sees only what the plant sent."""
     folder = folder.absolute()
     config = demo_folder.prepare(folder)
-    lake = Lake(config.lake, spark)
     say("Simulating the plant, and starting Spark")
     with ThreadPoolExecutor(1) as meanwhile:
         simulated = meanwhile.submit(_run_plant, folder, ZoneInfo(config.lake.timezone), seed)
-        spark = lake.spark
+        spark = spark or session(jars.DELTA, settings=_SMALL_DATA)
         plant = simulated.result()
     ingest(config, spark, say=say)
     demo_folder.seal(folder, config)
@@ -78,6 +87,7 @@ def run_demo(
     say("Finding why pumps leak")
     [findings] = analyze_lake(config, TARGET, fail=FAIL, spark=spark)
     findings.write(folder)
+    refine(config, spark)  # Raises an alert for each finding.
     reader, recall = LakeReader(config.lake), set[str]()
     if blamed := _lot_finding(findings):
         finished = pa.concat_tables(trace.forward(reader, lot).finished for lot in blamed.levels)
@@ -94,7 +104,7 @@ def run_demo(
         preset="fast",
     )
     result.write_report(folder / "forecast.html")
-    forecasts.publish(lake, result, "good parts")
+    forecasts.publish(Lake(config.lake, spark), result, "good parts")
     return Outcome(plant, findings, recall, result.table)
 
 

@@ -113,6 +113,8 @@ class CycleConfig(Section):
             raise ValueError(f"shot.phase is '{self.shot.phase}', which `phases` doesn't name")
         if len({source.prefix for source in self.sources}) < len(self.sources):
             raise ValueError("two sources have the same name; give each its own `name`")
+        if self.marker.startswith(tuple(source.prefix for source in self.sources)):
+            raise ValueError(f"'{self.marker}' is a source's tag; the machine's own starts a cycle")
         return self
 
     @property

@@ -1,5 +1,6 @@
 """One signal's row of the catalogue. Config outranks the server, which outranks the vocabulary."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -41,10 +42,14 @@ def describe(asset: str, tag: str, facts: Facts, config: CycleSections) -> dict[
         (("subsystem",), facts.get("subsystem", [])[1:]),
         (("lower_limit", "upper_limit"), facts.get("limits", [])[1:]),
     ]
-    row = {"asset": asset, "tag": tag, "hierarchy": asset.split("/")}
+    row: dict[str, Any] = {"asset": asset, "tag": tag, "hierarchy": asset.split("/")}
     for names, values in layers:
-        row |= {n: v for n, v in zip(names, values, strict=False) if v not in (None, "")}
+        row |= {n: v for n, v in zip(names, values, strict=False) if _is_stated(v)}
     return row | said
+
+
+def _is_stated(value: object) -> bool:
+    return math.isfinite(value) if isinstance(value, float) else value not in (None, "")
 
 
 def with_units(rows: Sequence[dict[str, Any]]) -> pa.Table:

@@ -29,7 +29,7 @@ def refine(load: Load) -> None:
     others: list[Span] = []
     for asset, rule in rules.items():
         if asset in known:
-            readings += on_machine_clock(rule, load.touched(READINGS))
+            readings += (new := on_machine_clock(rule, load.touched(READINGS)))
             others += on_machine_clock(rule, load.touched(GAPS))
             offset = rule.parts.offset_us
             others += [
@@ -38,8 +38,11 @@ def refine(load: Load) -> None:
                 if span.asset == rule.parts_asset
             ]
             # A mistyped tag would otherwise show only as cycles that never come.
-            for tag in rule.named_tags - {signal.name for signal in machines[asset].signals}:
+            absent = rule.named_tags - {signal.name for signal in machines[asset].signals}
+            for tag in sorted(absent) if new or asset in changed else ():
                 load.counts[f"[[cycles]] tag with no readings ({asset}: {tag})"] = 1
+        elif rule != before.get(asset):
+            load.counts[f"[[cycles]] asset with no readings ({asset})"] = 1
     if readings or others or changed:
         from millpond.pipelines.cycles.update import update
 

@@ -134,7 +134,7 @@ def _bound(rule: CycleConfig, signals: Signals) -> Iterator[_Cycle]:
 
 def _find_phases(rule: CycleConfig, signals: Signals, cycles: list[_Cycle]) -> None:
     """Give each cycle its phases. One that no other follows ends with the last of them."""
-    starts, limits = np.array([(cycle.start_us, cycle.limit_us) for cycle in cycles]).T
+    starts, limits = [cycle.start_us for cycle in cycles], [cycle.limit_us for cycle in cycles]
     for name, condition in rule.phases.items():
         rises, falls = signals[condition.tag].stretches(condition)
         firsts, afters = np.searchsorted(falls, starts, "right"), np.searchsorted(rises, limits)

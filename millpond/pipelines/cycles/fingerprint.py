@@ -123,7 +123,7 @@ def unsettled(
 ) -> set[Die]:
     """Return the dies whose first cycles may have changed, so that they must be fitted again.
 
-    `kept` is the stored fingerprints, and `firsts_us` each die's first cycle in the stale spans.
+    `kept` is the stored fingerprints, and `firsts_us` each die's first usable stale shot.
     """
     dies = set(firsts_us)
     for die, count, start, end in zip(

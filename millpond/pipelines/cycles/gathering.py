@@ -173,7 +173,7 @@ def _held(lake: Lake, blocks: Sequence[Block]) -> DataFrame:
     ]
     keys = [("machine", pa.string()), ("block_start", pa.int64()), ("block_end", pa.int64())]
     table = pa.Table.from_pylist(rows, pa.schema([*keys, *EVENTS]))
-    return lake.spark.createDataFrame(table)
+    return lake.spark.createDataFrame(table, spark_schema(table.schema))
 
 
 def _gaps(lake: Lake, machines: Mapping[str, Machine], blocks: Sequence[Block]) -> DataFrame:

@@ -48,29 +48,33 @@ def update(
     if blocks := blocks_of(machines, stale, probe):
         fresh = load.stage(gathering.cut_blocks(lake, machines, stale, blocks))
     elif stale and lake.exists(CYCLE_MATRICES):
-        fresh = lake.spark.createDataFrame(CUT.empty_table())
+        fresh = lake.spark.createDataFrame([], spark_schema(CUT))
     else:
         return
     lake.replace(CYCLE_MATRICES, fresh, _within(stale))
-    firsts = fresh.groupBy("asset", "die").agg(F.count("*"), F.min(F.unix_micros("start_time")))
-    made = {(asset, die): (count, first) for asset, die, count, first in firsts.collect()}
-    load.counts["cycles"] += sum(count for count, _ in made.values())
+    first_shot = F.min(F.when(F.expr(_USABLE_SHOT), F.unix_micros("start_time")))
+    made = fresh.groupBy("asset", "die").agg(F.count("*"), first_shot).collect()
+    load.counts["cycles"] += sum(count for _, _, count, _ in made)
 
-    kept = FINGERPRINTS.arrow_schema.empty_table()
+    stored = FINGERPRINTS.arrow_schema.empty_table()
     if lake.exists(FINGERPRINTS):
-        kept = lake.read(FINGERPRINTS).where(one_of("asset", {s.asset for s in stale})).toArrow()
-    firsts_us = {die: first for die, (_, first) in made.items() if rules[die[0]].shot}
-    unsettled = fingerprint.unsettled(kept, firsts_us, stale, rules)
-    unsettled |= {die for die in fingerprint.by_die(kept) if die[0] in changed}
+        stored = lake.read(FINGERPRINTS).where(one_of("asset", {s.asset for s in stale})).toArrow()
+    old = fingerprint.by_die(stored)
+    firsts_us = {(asset, die): first for asset, die, _, first in made if first is not None}
+    unsettled = fingerprint.unsettled(stored, firsts_us, stale, rules)
+    unsettled |= {die for die in old if die[0] in changed}
     fitted = _fit(lake, rules, unsettled)
-    usual = {die: usual for die, usual in fingerprint.by_die(kept).items() if die not in unsettled}
-    usual |= fingerprint.by_die(fitted)
+    usual = {die: old[die] for die in old.keys() - unsettled} | fingerprint.by_die(fitted)
+    unsettled &= old.keys() | usual.keys()  # A die with too few shots has no distances to mend.
 
     rescored = _write_cycles(lake, fresh, stale, unsettled, usual)
-    if usual or len(kept):
+    if usual or old:
         _write_drift(lake, stale, unsettled, usual)
-    if unsettled and (len(fitted) or len(kept)):
+    # Last, so that after a crash the same dies are found unsettled again.
+    if len(fitted):
         lake.replace(FINGERPRINTS, fitted, _of_dies(unsettled))
+    elif unsettled:
+        lake.delete(FINGERPRINTS, _of_dies(unsettled))
     for span in (*stale, *rescored):
         _touch(load, rules[span.asset], span)
 

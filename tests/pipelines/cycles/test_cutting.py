@@ -164,6 +164,7 @@ def test_a_shot_can_be_made_of_single_values_sampled_during_a_phase():
         ({"counter": "n", "shot": {**ARRAYS, "time": "t"}}, "go together"),
         ({"counter": "n", "shot": {**ARRAYS, "phase": "shot"}}, "doesn't name"),
         ({"counter": "n", "sources": [{"asset": "a/x"}, {"asset": "b/x"}]}, "same name"),
+        ({"counter": "x/n", "sources": [{"asset": "a/x"}]}, "a source's tag"),
     ],
 )
 def test_a_rule_that_cannot_work_is_refused(keys, words):

@@ -1,6 +1,7 @@
 """The cycle and catalogue steps on Spark and Delta, fed through the collector's wire format."""
 
 import json
+import shutil
 from datetime import UTC, datetime
 
 import numpy as np
@@ -15,10 +16,11 @@ from millpond.pipelines.cycles import matrices
 from millpond.pipelines.ingest import ingest
 from millpond.pipelines.reader import LakeReader
 from millpond.pipelines.tables.cycles import CYCLE_DRIFT, CYCLE_MATRICES, CYCLES, FINGERPRINTS
+from millpond.pipelines.tables.parts import VISITS
 from millpond.pipelines.tables.signals import SIGNALS
 from millpond.simulation import cell
 from tests.support.cycles import us
-from tests.support.lakes import configure
+from tests.support.lakes import configure, land_messages
 
 RULE = """
 [[cycles]]
@@ -43,6 +45,13 @@ CASTINGS = [cell.Casting(start, f"H{n}", stumbles=n == 30) for n, start in enume
 SAMPLES = cell.run_cell(CASTINGS, np.random.default_rng(0))
 GAP = wire.Stream(wire.describe("furnace1", "opc.tcp://furnace", cell.FURNACE)).gap(
     None, STARTS[25], STARTS[25] + 10_000_000, "the server was down"
+)
+[BAD] = wire.Stream(wire.describe("hpdc1", "opc.tcp://hpdc1", cell.MACHINE)).samples(
+    None,
+    STARTS[20] + 7_000_000,
+    ["cycle_counter", "die_temperature"],
+    [None, "°C"],
+    {"tag": [0, 1], "source_time": [0, 0], "number": [0, 9999], "status": [0x808C0000] * 2},
 )
 
 
@@ -71,7 +80,7 @@ def contents(config):
 @pytest.fixture(scope="module")
 def clean(spark, tmp_path_factory):
     config = configure(tmp_path_factory.mktemp("clean"), RULE)
-    load(config, spark, [*cell.as_records(SAMPLES), GAP])
+    load(config, spark, [*cell.as_records(SAMPLES), GAP, BAD])
     return config
 
 
@@ -82,6 +91,7 @@ def test_cycles_are_cut_scored_and_marked(clean):
     assert [n for n, complete in enumerate(cycles["complete"]) if not complete] == [25]
     assert np.argmax(cycles["shot_velocity_distance"]) == 30
     assert cycles["dosing_seconds"] == pytest.approx([9] * 40, rel=0.06)
+    assert max(cycles["cycle_die_temperature_max"]) < 300
 
 
 def test_a_cycle_reads_as_matrices_with_the_furnace_on_the_machines_clock(clean):
@@ -120,7 +130,9 @@ def test_loading_the_later_day_first_gives_the_same_tables(clean, spark, tmp_pat
     config = configure(tmp_path, RULE)
     later = [s for s in SAMPLES if s.time_us > STARTS[15] or s.tag == "die_id"]
     load(config, spark, cell.as_records(later))
-    load(config, spark, [GAP, *cell.as_records([s for s in SAMPLES if s.time_us <= STARTS[17]])])
+    load(
+        config, spark, [GAP, BAD, *cell.as_records([s for s in SAMPLES if s.time_us <= STARTS[17]])]
+    )
     assert contents(config) == contents(clean)
 
 
@@ -134,9 +146,43 @@ def test_loading_in_order_changing_the_rule_and_rebuilding_give_the_same_tables(
     refining.refine(config, spark)
     counts = load(config, spark, cell.as_records([s for s in SAMPLES if s.time_us > STARTS[35]]))
     assert counts["cycles"] < 10
-    load(config, spark, [GAP])
+    load(config, spark, [GAP, BAD])
     assert contents(config) == contents(clean)
     refining.refine(config, spark, rebuild=True)
     assert contents(config) == contents(clean)
+
+
+@pytest.mark.full
+def test_a_mistyped_counter_is_named_and_a_removed_rule_takes_its_cycles(clean, spark, tmp_path):
+    shutil.copytree(clean.lake.path, tmp_path / "lake")
+    config = configure(tmp_path, RULE)
+    mistyped = configure(tmp_path, RULE.replace('"cycle_counter"', '"counter"'))
+    assert "no readings (acme/aachen/hpdc1: counter)" in str(refining.refine(mistyped, spark))
+    assert len(LakeReader(config.lake).read(FINGERPRINTS)) == 0
+    refining.refine(configure(tmp_path, RULE), spark)
+    assert contents(config) == contents(clean)
     refining.refine(configure(tmp_path), spark)
     assert len(LakeReader(config.lake).read(CYCLES)) == 0
+
+
+@pytest.mark.full
+def test_a_part_that_is_announced_late_gets_its_cycle_and_the_features(
+    spark, tmp_path, monkeypatch
+):
+    steps = ["readings", "parts", "catalogue", "cycles", "visits"]
+    monkeypatch.setattr(refining, "STEPS", dict.fromkeys(steps, ""))
+    rule = RULE.replace(
+        "grid_points", 'parts = { asset = "acme/aachen/mes", offset_seconds = -600 }\ngrid_points'
+    )
+    config = configure(tmp_path, rule)
+    load(config, spark, cell.as_records(SAMPLES))
+    made = {"uniqueProductAlternativeID": "H30", "product_id": "housing", "is_scrap": False}
+    made["begin_timestamp_ms"] = STARTS[30] // 1000 + 610_000
+    land_messages(config, spark, [("ia/acme/aachen/mes/uniqueProduct", made)])
+    refining.refine(config, spark)
+
+    reader = LakeReader(config.lake)
+    [cycle] = reader.read(CYCLES, where="part_aid = 'H30'").to_pylist()
+    [visit] = reader.read(VISITS).to_pylist()
+    assert (cycle["counter"], cycle["part_uid"]) == (40_031, visit["uid"])
+    assert dict(visit["numbers"])["shot_distance"] == cycle["distance"]
