@@ -89,14 +89,14 @@ def beside_the_ensemble(name: str, whole: Collection, every: int, scratch: Path)
 def reconciliations(name: str) -> None:
     table, (structure, horizon) = pd.read_csv(DATA / f"{name}.csv.gz"), HIERARCHIES[name]
     options = {"time": "date", "value": "value", "hierarchy": structure, "backtest": True}
-    for method in METHODS if FULL else ("mint", "none"):
+    for method in METHODS if FULL else ("mint-robust", "none"):
         result = forecasting.forecast(table, horizon=horizon, reconcile=method, **options)
         *levels, overall = result.accuracy.to_pylist()
         print(
             f"{name}, {method}: RMSE {overall['rmse']:,.2f}, MASE {overall['mase']:.3f}, "
             f"leaves {levels[-1]['mase']:.3f}, coverage {[round(x['coverage']) for x in levels]}"
         )
-        if (name, method) == ("tourism_quarterly", "mint"):
+        if (name, method) == ("tourism_quarterly", "mint-robust"):
             record("Quarterly tourism, all series", overall["rmse"], "RMSE", goal="under 43.2")
             record("Quarterly tourism, all series", overall["mase"], "MASE", goal="at most 0.98")
 

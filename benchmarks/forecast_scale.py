@@ -41,6 +41,7 @@ def main() -> None:
             pq.write_table(part, source / f"{number}.parquet")
         command = [sys.executable, "-m", "millpond", "forecast", source, "--hierarchy", HIERARCHY]
         command += f"--time date --value revenue --horizon {HORIZON} --engine spark".split()
+        command += ["--reconcile", "mint"]
         started, peak = time.perf_counter(), np.zeros(2)
         with subprocess.Popen([*command, "--format", "parquet", "--out", scratch]) as run:
             while run.poll() is None:

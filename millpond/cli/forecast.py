@@ -39,7 +39,9 @@ def command(
         str | None, Option(help="Columns of independent series, with no totals.")
     ] = None,
     by: Annotated[str | None, Option(help="Columns that split separate hierarchies.")] = None,
-    reconcile: Annotated[str, Option(help="mint, wls, ols, bottom-up, top-down or none.")] = "mint",
+    reconcile: Annotated[
+        str, Option(help="mint-robust, mint, wls, ols, bottom-up, top-down or none.")
+    ] = "mint-robust",
     preset: Annotated[str, Option(help="fast, default or thorough.")] = "default",
     model: Annotated[
         str | None, Option(help="Models to combine, as ets,log-theta; or FILE.py:FUNCTION.")

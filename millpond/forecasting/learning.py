@@ -26,7 +26,7 @@ USER_SAMPLE_SERIES = 24
 # Evidence from this many series counts as much as the prior.
 _PRIOR_SERIES = 30
 # A model with 10% more error than the rest gets exp(−_KEENNESS / 10) of their weight.
-_KEENNESS = 8.0
+_KEENNESS = 6.0
 # Errors on new data exceed a fitted model's own estimate by about this much.
 _OPTIMISM = 1.05
 
@@ -36,9 +36,13 @@ type Trial = tuple[Fits, Floats]
 def learn(sample: Floats, calendar: Calendar, recipe: Recipe, coverage: float) -> Recipe:
     """Forecast the sample from up to three earlier origins, and return the recipe improved."""
     horizon, length = calendar.horizon, calendar.length
-    reach = min(horizon, length // 3)
+    season = calendar.frequency.season
+    # A trial that is too short to see the season says nothing about a run that does see it.
+    needed = 2 * season if length >= 1.5 * season else 0
+    room = length - max(needed, SHORT_PERIODS + 1)
+    reach = max(min(horizon, length // 3, room), 0)
     backs = sorted({reach // 2, reach, reach + (reach + 1) // 2} - {0}, reverse=True)
-    backs = [back for back in backs if length - back > SHORT_PERIODS]
+    backs = [back for back in backs if back <= room]
     trials: list[Trial] = []
     for back in backs:
         earlier, past = calendar.rewound(back), sample[:, :-back].copy()

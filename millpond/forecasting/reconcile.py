@@ -14,7 +14,10 @@ from scipy import sparse
 
 from millpond.forecasting.arrays import Flags, Floats
 
-METHODS = ("mint", "wls", "ols", "bottom-up", "top-down", "none")
+METHODS = ("mint-robust", "mint", "wls", "ols", "bottom-up", "top-down", "none")
+# Correlations and variances of one-step errors hold only loosely further ahead. So mint-robust
+# shrinks correlations by at least this much, and draws variances together by this power.
+_LEAST_SHRINKAGE, _VARIANCE_POWER = 0.7, 0.9
 _TOLERANCE = 1e-11
 _MAX_ITERATIONS = 5_000
 _ROWS = 1 << 15  # Rows of the error matrix that are in double precision at once.
@@ -52,11 +55,11 @@ def reconcile(
         certain[: sums.shape[0]] = False
         covariance = Covariance(1.0 - certain, errors[:, :0], np.zeros(len(base)))
     else:
-        covariance = shrunk_covariance(errors, spread[:, 0] ** 2, method == "mint")
+        covariance = shrunk_covariance(errors, spread[:, 0] ** 2, method)
     return project(sums, base, covariance)
 
 
-def shrunk_covariance(errors: Floats, assumed: Floats, correlated: bool) -> Covariance:
+def shrunk_covariance(errors: Floats, assumed: Floats, method: str) -> Covariance:
     """Shrink the errors' correlations towards none, by Schäfer and Strimmer's intensity.
 
     Its sums over all pairs of series come from the Gram matrix of periods. `errors` is centred in
@@ -80,10 +83,14 @@ def shrunk_covariance(errors: Floats, assumed: Floats, correlated: bool) -> Cova
         squares += (standard**2).sum(axis=0)
         fourths, count = fourths + (standard**4).sum(), count + len(standard)
     products = (gram**2).sum() - count * periods**2
-    if not correlated or products <= 0:
+    if method == "wls" or products <= 0:
         return Covariance(variance, errors[:, :0], scale)
     noise = periods * ((squares**2).sum() - fourths) - products
     intensity = np.clip(noise / (periods - 1) / products, 1e-4, 1)
+    if method == "mint-robust":
+        intensity = max(intensity, _LEAST_SHRINKAGE)
+        scale *= variance.clip(1e-300) ** ((_VARIANCE_POWER - 1) / 2)
+        variance **= _VARIANCE_POWER
     diagonal = variance * np.where(scale > 0, intensity, 1)
     return Covariance(diagonal, errors, scale * np.sqrt(1 - intensity))
 

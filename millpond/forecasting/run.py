@@ -36,7 +36,7 @@ def forecast(
     hierarchy: Hierarchies | None = None,
     keys: Names | None = None,
     by: Names | None = None,
-    reconcile: str = "mint",
+    reconcile: str = "mint-robust",
     preset: str = "default",
     model: Names | UserModel | None = None,
     level: float = 80,
@@ -59,7 +59,7 @@ def forecast(
             it may map each company to its own structure.
         keys: Instead of a hierarchy, the columns that tell independent series apart.
         by: Columns that split the table into hierarchies with no common total.
-        reconcile: mint, wls, ols, bottom-up, top-down or none.
+        reconcile: mint-robust, mint, wls, ols, bottom-up, top-down or none.
         preset: fast, default or thorough.
         model: Instead of a preset, names of models to combine, or a function
             `(history, horizon, season) -> forecasts` that is called once for each series.

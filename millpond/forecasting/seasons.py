@@ -10,6 +10,8 @@ from millpond.forecasting.arrays import Flags, Floats, Integers, kernel
 _MEMORIES = np.array([1.0, 0.8, 0.6])
 # Below this many standard errors a pattern is ignored; one more, and it counts in full.
 _EVIDENCE = 1.0
+# A swing is held to this many mean deviations from what the other cycles show.
+_WILD = 3.0
 
 
 @dataclass(frozen=True)
@@ -75,13 +77,16 @@ def _patterns(
         if 2 * length < 3 * season or length < season + 4:
             continue
         _trend(values[row], start, season, trend)
-        total = 1e-18
         for t in range(start, end):
             swings[t] = values[row, t] - trend[t]
             if relative[row]:
                 swings[t] /= max(trend[t], 0.2 * values[row, t], 1e-9)
+        for _ in range(2 if length >= 3 * season else 0):
+            _other_cycles(swings, start, season, memories[1], sums, weights)
+            _tame(swings, start, sums, weights)
+        total, best = 1e-18, 0.0
+        for t in range(start, end):
             total += swings[t] ** 2
-        best = 0.0
         for reach in reaches:
             _blur(swings, start, reach, smooth)
             for memory in memories:
@@ -119,6 +124,17 @@ def _patterns(
                 effects[row, t] = max(effects[row, t], -0.98)
         for t in range(end, effects.shape[1]):
             effects[row, t] = effects[row, t - season]
+
+
+@kernel
+def _tame(swings: Floats, start: int, sums: Floats, weights: Floats) -> None:
+    """Pull in swings that are far from those of other cycles, as around a step in the level."""
+    limit = 0.0
+    for t in range(start, len(swings)):
+        limit += _WILD * abs(swings[t] - sums[t] / weights[t]) / (len(swings) - start)
+    for t in range(start, len(swings)):
+        usual = sums[t] / weights[t]
+        swings[t] = min(max(swings[t], usual - limit), usual + limit)
 
 
 @kernel

@@ -25,12 +25,14 @@ _STATUS = {
     SHORT: f"short history: {SHORT_PERIODS} periods or fewer",
     DEAD: "inactive: forecast as zero",
 }
-_DEFAULT = ("ets", "log-theta", "ces", "arima", "sqrt-airline", "pooled_linear")
+_DEFAULT = (
+    "ets", "sqrt-ets", "log-theta", "ces", "adjusted-arima", "sqrt-airline", "pooled_linear",
+)  # fmt: skip
 PRESETS = {
     "fast": ("ets", "log-theta", "arima"),
     "default": _DEFAULT,
     "thorough": (
-        *_DEFAULT, "optimised_theta", "adjusted-arima", "boxcox-stl", "boosting", "neural",
+        *_DEFAULT, "optimised_theta", "arima", "boxcox-stl", "boosting", "neural",
     ),
 }  # fmt: skip
 _SPARSE = ("ets", "tsb", "adida")

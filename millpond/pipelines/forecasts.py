@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 def publish(lake: Lake, result: Forecast, name: str) -> int:
     """Add the result to gold.forecasts as the next version of `name`, and return that number.
 
-    The actuals that the run saw then score every earlier version, in gold.forecast_accuracy.
+    A result that the newest version already holds, as after a retry, adds none. The actuals
+    that the run saw then score every earlier version, in gold.forecast_accuracy.
     """
     from pyspark.sql import functions as F
 
@@ -27,17 +28,18 @@ def publish(lake: Lake, result: Forecast, name: str) -> int:
     periods = F.array(*map(F.lit, calendar.dates[calendar.length :].tolist()))
     with lake.writing(FORECASTS):
         earlier = lake.read(FORECASTS).where(named)
-        version = 1 + (earlier.agg(F.max("version")).collect()[0][0] or 0)
         rows = _identified(lake, result, result.table, name).withColumns(
             {
-                "version": F.lit(version),
                 "run_time": F.lit(datetime.now(UTC)),
                 "frequency": F.lit(calendar.frequency.name),
                 "step": F.array_position(periods, F.col("period")),
                 "coverage": F.lit(float(result.plan.coverage)),
             }
         )
-        lake.append(FORECASTS, rows)
+        version = earlier.agg(F.max("version")).collect()[0][0] or 0
+        if not version or _digest(rows) != _digest(earlier.where(F.col("version") == version)):
+            version += 1
+            lake.append(FORECASTS, rows.withColumn("version", F.lit(version)))
         mine = f"name = {conditions.text(name)}"
         lake.replace(FORECAST_HISTORY, _identified(lake, result, result.actuals, name), mine)
         if version > 1:
@@ -49,6 +51,14 @@ def publish(lake: Lake, result: Forecast, name: str) -> int:
             }
             lake.merge(FORECAST_ACCURACY, scored.withColumns(scores), within=mine)
     return version
+
+
+def _digest(rows: DataFrame) -> int:
+    """Hash the rows in any order, and in single precision, as a rerun may round differently."""
+    from pyspark.sql import functions as F
+
+    numbers = (F.col(name).cast("float") for name in ("forecast", "lower", "upper", "coverage"))
+    return int(rows.agg(F.bit_xor(F.xxhash64("series", "period", *numbers))).collect()[0][0])
 
 
 def _identified(lake: Lake, result: Forecast, rows: Any, name: str) -> DataFrame:

@@ -30,7 +30,7 @@ def test_a_dead_product_stays_at_zero(values):
     assert set(rows.model) == {"zero"}
 
 
-@pytest.mark.parametrize("method", ["mint", "wls", "ols", "bottom-up", "top-down"])
+@pytest.mark.parametrize("method", ["mint-robust", "mint", "wls", "ols", "bottom-up", "top-down"])
 def test_reconciling_revives_no_dead_product(method):
     table = ledger(
         {"dead": [*near(90, 24)] + [0] * 12, "a": near(9, 36), "b": near(50, 36, seed=1)}

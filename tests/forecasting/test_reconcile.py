@@ -24,7 +24,7 @@ def problem(seed, leaves=30):
     return sums, summing, summing @ sizes * random.uniform(8, 12, (len(summing), 3)), errors
 
 
-def dense_covariance(errors):
+def dense_covariance(errors, least=0):
     """Schäfer and Strimmer (2005), target D, written out for every pair."""
     count = errors.shape[1]
     standard = (errors - errors.mean(axis=1, keepdims=True)) / errors.std(axis=1, keepdims=True)
@@ -32,15 +32,18 @@ def dense_covariance(errors):
     apart = ~np.eye(len(errors), dtype=bool)
     noise = products.var(axis=2, ddof=1)[apart].sum() / count
     intensity = min(noise / (products.mean(axis=2)[apart] ** 2).sum(), 1)
-    return np.cov(errors) * (1 - intensity * apart)
+    return np.cov(errors) * (1 - max(intensity, least) * apart)
 
 
 @settings(max_examples=25)
-@given(st.integers(0, 999), st.sampled_from(["mint", "wls", "ols"]))
+@given(st.integers(0, 999), st.sampled_from(["mint-robust", "mint", "wls", "ols"]))
 def test_the_sparse_solver_matches_the_textbook_formula(seed, method):
     sums, summing, base, errors = problem(seed)
     weights = {
         "mint": np.linalg.inv(dense_covariance(errors)),
+        "mint-robust": np.linalg.inv(
+            dense_covariance(errors * errors.std(axis=1, keepdims=True) ** -0.1, 0.7)
+        ),
         "wls": np.diag(1 / errors.var(axis=1)),
         "ols": np.eye(len(base)),
     }[method]

@@ -140,7 +140,7 @@ def test_quarterly_tourism_beats_the_published_table():
 def test_reconciling_pbs_leaves_the_leaves_no_worse():
     table = pd.read_csv(public_data("pbs.csv.gz"))
     options = {"hierarchy": "atc1/atc2 * concession * type", "backtest": True}
-    base, mint = (run(table, 12, reconcile=name, **options) for name in ("none", "mint"))
+    base, mint = (run(table, 12, reconcile=name, **options) for name in ("none", "mint-robust"))
     assert mint.accuracy["mase"][-2].as_py() <= base.accuracy["mase"][-2].as_py()
     assert mint.to_pandas().query("model == 'zero'").forecast.max() == 0
 

@@ -18,7 +18,7 @@ def test_runs_become_versions_that_later_actuals_score(spark, millpond, tmp_path
     counts = pd.DataFrame({"day": days, "station": "eol", "total": [10] * 9 + [13]})
     lake.append(STATION_COUNTS, pa.Table.from_pandas(counts))
     first = run(counts[:9], 2, time="day", value="total", hierarchy="station")
-    assert publish(lake, first, "it's output") == 1
+    assert [publish(lake, first, "it's output") for _retry in range(2)] == [1, 1]
 
     options = ["--time", "day", "--value", "total", "--hierarchy", "station", "--horizon", "2"]
     options += ["--config", tmp_path / "millpond.toml", "--out", tmp_path, "--name", "it's output"]
