@@ -102,7 +102,8 @@ def node_red(folder: Path, url: str) -> float:
     (folder / "settings.js").write_text(
         "const tally = {count: 0};\n"
         "const seconds = ({user, system}) => (user + system) / 1e6;\n"
-        "setInterval(() => console.log('counted', tally.count, seconds(process.cpuUsage())), 250);\n"
+        "const report = () => console.log('counted', tally.count, seconds(process.cpuUsage()));\n"
+        "setInterval(report, 250);\n"
         "module.exports = {flowFile: 'flows.json', uiHost: '127.0.0.1', httpAdminRoot: false,\n"
         "  httpNodeRoot: false, telemetry: {enabled: false}, functionGlobalContext: {tally}};\n"
     )

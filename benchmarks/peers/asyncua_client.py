@@ -22,7 +22,9 @@ async def main(url: str, tags: int) -> None:
         subscription = await client.create_subscription(500, handler)
         for start in range(0, tags, 100):
             chunk = nodes[start : start + 100]
-            await subscription.subscribe_data_change(chunk, queuesize=6000, sampling_interval=0)
+            await subscription.subscribe_data_change_many(
+                chunk, queuesize=6000, sampling_interval=0
+            )
         while True:
             await asyncio.sleep(0.25)
             print("counted", handler.count, time.process_time(), flush=True)

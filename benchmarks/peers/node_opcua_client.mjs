@@ -19,10 +19,12 @@ const items = Array.from({ length: Number(tags) }, (_, i) => ({
   attributeId: ua.AttributeIds.Value,
 }));
 const sampling = { samplingInterval: 0, queueSize: 6000, discardOldest: true };
-const group = await subscription.monitorItems(items, sampling, ua.TimestampsToReturn.Both);
-
 let count = 0;
-group.on("changed", () => count++);
+for (let start = 0; start < items.length; start += 100) {
+  const chunk = items.slice(start, start + 100);
+  const group = await subscription.monitorItems(chunk, sampling, ua.TimestampsToReturn.Both);
+  group.on("changed", () => count++);
+}
 setInterval(() => {
   const { user, system } = process.cpuUsage();
   console.log("counted", count, (user + system) / 1e6);

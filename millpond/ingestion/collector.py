@@ -26,13 +26,13 @@ def collect(config: Config, report: Callable[[str], None]) -> None:
     """Collect until SIGTERM or SIGINT, then drain the spool if the destination takes it."""
     if not config.opcua and not config.mqtt:
         raise ConfigError("There is nothing to collect. Add an [[opcua]] or [[mqtt]] section.")
+    destination = _destination(config)
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
     silence_libraries()
 
     folder = config.collector.path
-    destination = _destination(config)
     spool = Spool(folder, int(config.collector.spool_mb * 1e6))
     certificates = Certificates(folder / "pki")
     servers = [OpcUaSource(server, spool, certificates) for server in config.opcua]
@@ -58,6 +58,7 @@ def collect(config: Config, report: Callable[[str], None]) -> None:
     for thread in threads:
         thread.join(max(0, deadline - time.monotonic()))
     sender.drain()
+    spool.close()
     log.info("Stopped after %s samples.", f"{metrics.total(metrics.SAMPLES):,.0f}")
     if spool.stored_bytes:
         log.warning("%s bytes wait in %s for the next start.", f"{spool.stored_bytes:,}", folder)

@@ -22,6 +22,8 @@ from millpond.ingestion.security import tls_context
 from millpond.ingestion.spool import Spool
 
 _KEEP_ALIVE_SECONDS = 15
+_IDLE_SECONDS = 0.25
+_STOP_SECONDS = 3
 _SESSION_SECONDS = 7 * 86_400
 # Messages wait this long for others to share a disk flush, unless there are so many that a broker
 # could be holding the rest back: some allow only 20 unacknowledged.
@@ -30,6 +32,10 @@ _FEW_MESSAGES = 10
 _BATCH_MESSAGES = 2000
 # What Mosquitto, by default, queues for an absent client. It drops the rest without a word.
 _USUAL_QUEUE = 1000
+
+
+class _UnwelcomeError(ConnectionError):
+    """The broker may not speak this version of MQTT. Some say so, and some just hang up."""
 
 
 class _Note(BaseModel):
@@ -48,7 +54,6 @@ class MqttSource:
         self._tls = tls_context(config, config.ca_file) if config.uses_tls else None
         self._stream = wire.Stream(wire.describe(config.name, config.url))
         self._note = _Note.model_validate_json(spool.recall(self._key) or "{}")
-        self._protocol = MQTTProtocolVersion.MQTTv5
         self._retry = Retry(config.name)
         self._cause = "the collector was not running"
         self._waiting: list[tuple[paho.MQTTMessage, int]] = []
@@ -74,31 +79,32 @@ class MqttSource:
                 stop.wait(self._retry.failed(error))
 
     def _serve(self, stop: threading.Event) -> None:
-        client = self._connect()
         try:
-            deadline = time.monotonic() + _KEEP_ALIVE_SECONDS
-            while not client.is_connected() and not stop.is_set():
-                if client.loop(0.1) or time.monotonic() > deadline:
-                    self._try_other_protocol()
-                    raise ConnectionError("the broker did not accept the connection")
+            client = self._connect(MQTTProtocolVersion.MQTTv5)
+        except _UnwelcomeError:
+            client = self._connect(MQTTProtocolVersion.MQTTv311)
+        try:
             while not stop.is_set() and not self._spool.is_full:
                 self._receive(client)
                 self._flush(client)
-            if client.is_connected():
-                self._note.covered_us = wire.now_us()
-                self._save([])
+            # Take what is on its way, which also lets our last acknowledgements arrive.
+            deadline = time.monotonic() + _STOP_SECONDS
+            while time.monotonic() < deadline and not self._spool.is_full and self._receive(client):
+                self._flush(client)
+            self._note.covered_us = wire.now_us()
+            self._save([])
         finally:
             metrics.CONNECTED.labels(self._name).set(0)
             self._flush(client)
             client.disconnect()
 
-    def _connect(self) -> paho.Client:
-        is_v5 = self._protocol is MQTTProtocolVersion.MQTTv5
+    def _connect(self, protocol: MQTTProtocolVersion) -> paho.Client:
+        is_v5 = protocol is MQTTProtocolVersion.MQTTv5
         client = paho.Client(
             CallbackAPIVersion.VERSION2,
             self._config.client_id or self._note.client_id,
             clean_session=None if is_v5 else False,
-            protocol=self._protocol,
+            protocol=protocol,
             reconnect_on_failure=False,
             manual_ack=True,
         )
@@ -115,24 +121,22 @@ class MqttSource:
             options = {"clean_start": False, "properties": properties}
         address = urlsplit(self._config.url)
         client.connect(address.hostname or "", address.port or 0, _KEEP_ALIVE_SECONDS, **options)
+        deadline = time.monotonic() + _KEEP_ALIVE_SECONDS
+        while not client.is_connected():
+            if client.loop(_IDLE_SECONDS) or time.monotonic() > deadline:
+                raise _UnwelcomeError("the broker did not accept the connection")
         return client
-
-    def _try_other_protocol(self) -> None:
-        """Take turns, since a broker that lacks MQTT 5 may just hang up."""
-        five, three = MQTTProtocolVersion.MQTTv5, MQTTProtocolVersion.MQTTv311
-        self._protocol = three if self._protocol is five else five
 
     def _on_connect(
         self, client: paho.Client, _: Any, flags: paho.ConnectFlags, reason: ReasonCode, __: Any
     ) -> None:
         if reason.is_failure:
-            if reason == "Unsupported protocol version":
-                self._try_other_protocol()
-            raise ConnectionError(f"the broker refused the connection: {reason}")
+            kind = _UnwelcomeError if reason == "Unsupported protocol version" else ConnectionError
+            raise kind(f"the broker refused the connection: {reason}")
         self._account_for_absence(flags.session_present)
         if dropped := sorted(set(self._note.topics) - set(self._config.topics)):
             client.unsubscribe(dropped)
-        if self._protocol is MQTTProtocolVersion.MQTTv5:
+        if client.protocol is MQTTProtocolVersion.MQTTv5:
             once = SubscribeOptions(1, retainHandling=SubscribeOptions.RETAIN_SEND_IF_NEW_SUB)
             client.subscribe([(topic, once) for topic in self._config.topics])
         else:
@@ -174,37 +178,39 @@ class MqttSource:
             self._save([self._stream.gap(None, *self._absence, reason)])
             self._absence = None
 
-    def _receive(self, client: paho.Client) -> None:
-        """Read until a batch is worth writing, or the broker is quiet."""
+    def _receive(self, client: paho.Client) -> bool:
+        """Read until a batch is worth writing, and say whether anything came."""
+        if not self._waiting and not _has_input(client, _IDLE_SECONDS):
+            self._absence = None  # The backlog, if any, has come.
+            _check(client.loop(0))
+            return bool(self._waiting)
+        deadline = time.monotonic() + _LINGER_SECONDS
         while len(self._waiting) < _BATCH_MESSAGES and self._waiting_bytes < wire.RECORD_BYTES:
-            count = len(self._waiting)
-            waited = (wire.now_us() - self._waiting[0][1]) / 1e6 if count else 0
-            if not 0 <= waited < _LINGER_SECONDS:
-                return
-            if not _has_input(client, 0 if count >= _FEW_MESSAGES else _LINGER_SECONDS):
-                if not count:
-                    self._absence = None  # The backlog, if any, has come.
-                _check(client.loop(0))
-                return
+            left = deadline - time.monotonic()
+            if left < 0 or not _has_input(client, left * (len(self._waiting) < _FEW_MESSAGES)):
+                break
             _check(client.loop_read())
+        return True
 
     def _flush(self, client: paho.Client) -> None:
         waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
-        if not waiting:
-            return
+        if waiting:
+            self._store(waiting)
+        for message, _ in waiting:
+            client.ack(message.mid, message.qos)
+        if client.want_write():
+            client.loop_write()
+        client.loop_misc()
+
+    def _store(self, waiting: list[tuple[paho.MQTTMessage, int]]) -> None:
         self._note.covered_us = waiting[-1][1]
         self._save(
             self._stream.messages([(m.topic, bytes(m.payload), at_us) for m, at_us in waiting])
         )
         metrics.SAMPLES.labels(self._name).inc(len(waiting))
-        for message, _ in waiting:
-            client.ack(message.mid, message.qos)
         self._backlog += len(waiting)
         if self._backlog >= _USUAL_QUEUE:
             self._record_absence("the broker's queue may have overflowed")
-        if client.want_write():
-            client.loop_write()
-        client.loop_misc()
 
     def _save(self, records: list[bytes]) -> None:
         self._spool.write(self._name, records, {self._key: self._note.model_dump_json()}).result()

@@ -21,6 +21,8 @@ async def extend(server, index):
     text = ua.DataValue.from_python(ua.LocalizedText(f"Speed\n{AWKWARD}"))
     await variable.write_attribute(ua.AttributeIds.Description, text)
     await variable.add_property(index, "Limit", 2.0)
+    name, value = ua.QualifiedName("Sly", index), ua.Variant(0.0, ua.VariantType.Double)
+    await line.add_variable_with_id(ua.NodeId("${HOME}", index), name, value)
 
 
 @pytest.fixture(scope="module")

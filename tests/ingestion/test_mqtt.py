@@ -144,6 +144,7 @@ def test_a_broker_without_mqtt_5_is_spoken_to_in_3_1_1(broker, tmp_path):
     class OldBroker(Proxy):
         def carry(self, data, target):
             if b"\x00\x04MQTT\x05" in data:
+                self.has_hung_up = True
                 raise OSError("hanging up")
             super().carry(data, target)
 
@@ -154,4 +155,4 @@ def test_a_broker_without_mqtt_5_is_spoken_to_in_3_1_1(broker, tmp_path):
         collector.wait_for_log("subscribed")
         broker.publish(numbered(range(200)))
         assert wait_for(collector, *numbered([199])) == numbered(range(200))
-        assert "did not accept" in collector.log
+        assert old.has_hung_up

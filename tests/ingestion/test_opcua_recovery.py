@@ -303,4 +303,4 @@ def test_the_collector_backs_off_from_a_rate_at_which_delivery_collapses(begin, 
     assert "delivery collapsed" in gap.reason
     assert asked == [0, 100]
     assert collector.metric("millpond_backed_off_seconds") == 0.1
-    assert catch_up(server, collector).numbers["c0"][-1] == server.count
+    assert server.unexplained(catch_up(server, collector)) == []

@@ -60,8 +60,9 @@ class Proxy:
                     _close(client)
                     continue
                 self._sockets += [client, server]
+                for end in (client, server):
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 for ends in ((client, server), (server, client)):
-                    ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     threading.Thread(target=self._forward, args=ends, daemon=True).start()
 
     def _forward(self, source, target):

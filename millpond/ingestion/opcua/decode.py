@@ -19,7 +19,10 @@ type Integers = NDArray[np.int64]
 
 NO_TIME = 0
 # What decoding raises on bytes that are not what they claim to be.
-MALFORMED = (ua.UaError, struct.error, ValueError, LookupError, OverflowError, RecursionError)
+MALFORMED = (
+    *(ua.UaError, struct.error),
+    *(ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError),
+)
 
 _VALUE, _STATUS, _SOURCE_TIME, _SERVER_TIME, _SOURCE_PICO, _SERVER_PICO = (1 << i for i in range(6))
 _TAIL_BYTES = {_STATUS: 4, _SOURCE_TIME: 8, _SOURCE_PICO: 2, _SERVER_TIME: 8, _SERVER_PICO: 2}

@@ -19,14 +19,18 @@ from millpond.ingestion.opcua.state import Hole, Subscription
 from millpond.ingestion.opcua.values import Cell, Types, to_cell
 
 # A value can be stamped a little before the server has it to send.
-_MARGIN_US = 1_500_000
+_MARGIN_US = 1_000_000
 # With nothing to spool, progress is saved this rarely, to spare an SD card.
 _IDLE_SAVE_SECONDS = 10
 _AUDIT_SECONDS = 60
+_PAUSE_SHARE = 0.9  # Of the publishing interval.
 
 
 class CollapseError(Exception):
     """The server delivers far less than it would at a slower rate."""
+
+    def __init__(self, since_us: int | None) -> None:
+        self.since_us = since_us
 
 
 class Feed:
@@ -44,6 +48,7 @@ class Feed:
         self._types = Types(session)
         self._backlog: Backlog | None = None
         self._delivered: Integers = np.zeros(0, np.int64)
+        self._last_round_us = 0
         self.has_delivered = False
 
     async def pump(self, stop: asyncio.Event) -> None:
@@ -56,12 +61,16 @@ class Feed:
             self.has_delivered = True
             values = decode(delivery.runs) if delivery.runs else None
             self._enter(delivery, values, await self._cells(values) if values else {})
-            if delivery.sequences or time.monotonic() - saved > _IDLE_SAVE_SECONDS:
+            if values or delivery.sequences or time.monotonic() - saved > _IDLE_SAVE_SECONDS:
                 await self._ledger.save()
                 saved = time.monotonic()
             stored = delivery.sequences
-            if stop.is_set() and not delivery.has_more:
-                return
+            if not delivery.has_more:
+                if stop.is_set() and self._ledger.cause is None:
+                    return
+                # Asking at once would only get a second, small delivery from some servers.
+                pause = _PAUSE_SHARE * self._subscription.publishing_ms / 1000
+                await asyncio.sleep(min(pause, 1) - (time.monotonic() - delivery.arrival))
 
     async def mend_holes(self) -> None:
         """Fill each hole from history, and record a gap for the tags that it can't answer for."""
@@ -73,16 +82,14 @@ class Feed:
 
     async def watch_delivery(self) -> None:
         """Raise CollapseError when two audits in a row find that a slower rate would give more."""
-        strikes, wait = 0, 1.0
+        strikes, wait, sound_us = 0, 1.0, self._progress.covered_us
         while slower_ms := self._ledger.setup.next_step_ms:
             await asyncio.sleep(0 if strikes else wait)
-            since_us = self._progress.covered_us or 0
+            began_us = self._progress.covered_us
             strikes = strikes + 1 if await self._is_starved(slower_ms) else 0
-            if strikes == 1:
-                first_us = since_us
-            elif strikes:
-                self._progress.covered_us = first_us
-                raise CollapseError
+            if strikes > 1:
+                raise CollapseError(sound_us)
+            sound_us = sound_us if strikes else began_us
             wait = min(4 * wait, _AUDIT_SECONDS)
 
     async def _wait_for_room(self, stop: asyncio.Event) -> bool:
@@ -116,9 +123,11 @@ class Feed:
             self._look_for_losses(delivery, values)
         progress.next_sequence = delivery.next_sequence
         if not delivery.has_more:
-            progress.covered_us = delivery.last_us - _MARGIN_US
+            # A server may end a round with newer values still queued. The next round has those.
+            if settled_us := self._last_round_us if delivery.sequences else delivery.last_us:
+                progress.covered_us, ledger.cause = settled_us - _MARGIN_US, None
+            self._last_round_us, self._backlog = delivery.last_us, None
             ledger.clock_offset_us = delivery.last_us - wire.now_us()
-            ledger.cause = self._backlog = None
 
     def _look_for_losses(self, delivery: publishing.Delivery, values: Values) -> None:
         ledger, count = self._ledger, len(self._items)

@@ -96,6 +96,15 @@ class Ledger:
             tags=None if tags is None or len(tags) == len(self.setup.items) else tags,
             is_server_fault=is_server_fault,
         )
+        # Holes must not pile up faster than they are mended. The first is being mended now.
+        for earlier in self.progress.holes[1:][-1:]:
+            if (
+                earlier.reason == hole.reason
+                and earlier.start_us <= hole.start_us <= earlier.end_us
+            ):
+                earlier.end_us = max(earlier.end_us, hole.end_us)
+                earlier.tags = earlier.tags and hole.tags and sorted({*earlier.tags, *hole.tags})
+                return
         self.progress.holes.append(hole)
 
     def add_gap(self, hole: Hole) -> None:

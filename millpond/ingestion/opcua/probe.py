@@ -179,7 +179,9 @@ def as_config(survey: Survey, asset: str) -> Iterator[str]:
         comment = "".join(
             c if c.isprintable() else " " for c in "; ".join(map(str, filter(None, facts)))
         )
-        yield f"{_quote(tag.tag)} = {_quote(tag.node)}" + (f"  # {comment}" if comment else "")
+        # The config would take ${NAME} in an id for a secret, and send that to the server.
+        off = "# " * ("${" in tag.node)
+        yield f"{off}{_quote(tag.tag)} = {_quote(tag.node)}" + (f"  # {comment}" if comment else "")
 
 
 def _row(rate: Rate) -> tuple[str, ...]:

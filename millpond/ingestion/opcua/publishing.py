@@ -1,11 +1,11 @@
 """A subscription's messages, each once and in order. Missed ones are asked for again."""
 
+import time
 from dataclasses import dataclass, field
 
 from asyncua import ua
 from asyncua.ua.ua_binary import Primitives, struct_from_binary
 
-from millpond.ingestion import wire
 from millpond.ingestion.opcua.decode import MALFORMED, Reader, Run, unix_us
 from millpond.ingestion.opcua.session import ANSWER_SECONDS, KEEP_SECONDS, Session
 from millpond.ingestion.opcua.state import Subscription
@@ -39,6 +39,7 @@ class Delivery:
     runs: list[Run] = field(default_factory=list)
     first_us: int = 0
     last_us: int = 0
+    arrival: float = 0  # Of the first answer, on the monotonic clock.
     has_more: bool = False
     has_loss: bool = False
     sequences: set[int] = field(default_factory=set)
@@ -110,14 +111,17 @@ async def _publish(
     response.skip(4)  # The subscription's id. The session has only one.
     unacknowledged = Primitives.UInt32.unpack_array(response, response.count()) or ()
     has_more = Primitives.Boolean.unpack(response)
-    sequence = Primitives.UInt32.unpack(response.copy())
+    head = response.copy()
+    sequence, sent_us = Primitives.UInt32.unpack(head), int(unix_us(Primitives.Int64.unpack(head)))
+    delivery.last_us = sent_us or session.answered_us
+    if not delivery.first_us:
+        delivery.first_us, delivery.arrival = delivery.last_us, time.monotonic()
     missed = (sequence - delivery.next_sequence) % _SEQUENCES
     if missed > _SEQUENCES // 2:  # From before: only a keep-alive should be, and it adds nothing.
         _take(response, delivery, counts=False)
     else:
         await _republish(session, subscription, missed, delivery)
         _take(response, delivery, counts=True)
-    delivery.first_us = delivery.first_us or delivery.last_us
     delivery.has_more = has_more
     # Also those stored before a crash, or the server would hold them for good.
     behind = ((delivery.next_sequence - number) % _SEQUENCES for number in unacknowledged)
@@ -147,7 +151,7 @@ async def _republish(
 def _take(message: Reader, delivery: Delivery, counts: bool) -> None:
     """Add a NotificationMessage. A keep-alive has no data, and names the number that comes next."""
     sequence = Primitives.UInt32.unpack(message)
-    delivery.last_us = int(unix_us(Primitives.Int64.unpack(message))) or wire.now_us()
+    message.skip(8)
     try:
         notifications = [message.extension() for _ in range(message.count())]
         for notification in notifications:

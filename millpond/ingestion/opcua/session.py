@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, Literal
 
 from asyncua import Client, ua
-from asyncua.ua.ua_binary import nodeid_from_binary, struct_from_binary
+from asyncua.ua.ua_binary import Primitives, nodeid_from_binary, struct_from_binary
 from pydantic import BaseModel
 
 from millpond.core.config.collection import Login
@@ -58,6 +58,7 @@ class Session:
     def __init__(self, client: Client, is_resumed: bool) -> None:
         self.is_resumed = is_resumed
         self.services = client.uaclient
+        self.answered_us = 0  # The last answer to `send`, by the server's clock if that is set.
         self._client = client
         self._limits: dict[Limit, int] = {}
 
@@ -72,6 +73,7 @@ class Session:
             raise ConnectionError("the connection was lost")
         response = Reader(bytes(await self.services.protocol.send_request(request, seconds)))
         nodeid_from_binary(response)
+        self.answered_us = int(unix_us(Primitives.Int64.unpack(response.copy()))) or wire.now_us()
         struct_from_binary(ua.ResponseHeader, response).ServiceResult.check()
         return response
 
@@ -139,10 +141,11 @@ class Session:
         return str(await self._value("Server_ServerStatus_StartTime"))
 
     async def now_us(self) -> int:
-        """Return the time on the server's clock or, if that is not set, on ours."""
-        time = await self._value("Server_ServerStatus_CurrentTime")
-        stated = int(unix_us(ua.datetime_to_win_epoch(time))) if time else 0
-        return stated or wire.now_us()
+        """Return the server's time, from an answer's header: CurrentTime can be a second old."""
+        state = ua.NodeId(ua.ObjectIds.Server_ServerStatus_State)
+        wish = ua.ReadParameters(NodesToRead=[ua.ReadValueId(state, ua.AttributeIds.Value)])
+        await self.send(ua.ReadRequest(Parameters=wish))
+        return self.answered_us
 
     async def keep_secure(self) -> None:
         """Renew the channel's keys, each time that three quarters of their life have passed."""

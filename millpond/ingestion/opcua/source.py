@@ -87,6 +87,8 @@ class OpcUaSource:
             is_silent = isinstance(error, publishing.SilenceError) and not self._feed.has_delivered
             self._silences = self._silences + 1 if is_silent else 0
             ledger.cause = ledger.cause or "the connection was lost"
+        if isinstance(error, CollapseError):
+            self._progress.covered_us = error.since_us
         if isinstance(error, CollapseError) or self._silences >= _SILENCES:
             self._silences, setup.subscription = 0, None
             ledger.cause = "the server's delivery collapsed"

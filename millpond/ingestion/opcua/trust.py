@@ -73,7 +73,9 @@ class Certificates:
         assert server is not None
         await self._check(server, urlsplit(client.server_url.geturl()).hostname or "")
         own = await uacrypto.load_certificate(self.certificate)
-        client.application_uri = _names(own).get_values_for_type(x509.UniformResourceIdentifier)[0]
+        if not (uris := _names(own).get_values_for_type(x509.UniformResourceIdentifier)):
+            raise SetupError(f"{self.certificate} needs a URI among its alternative names")
+        client.application_uri = uris[0]
         await client.set_security(
             usable[0][0],
             self.certificate,
