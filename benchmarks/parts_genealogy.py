@@ -6,11 +6,14 @@ The trace's peer is a recursive query in DuckDB on the same Parquet files.
 import os
 import statistics
 import tempfile
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import duckdb
+import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.sql import SparkSession
 
@@ -58,21 +61,38 @@ class Plant:
                 "current_timestamp() AS received_time",
             )
             Lake(config.lake, self.spark).land(MESSAGES, bronze)
-        self.gearboxes, before = end, cpu_of_family(os.getpid())
-        with timed() as elapsed:
+        self.gearboxes = end
+        with timed_family() as elapsed:
             refine(config, self.spark)
-        return Elapsed(elapsed.wall, cpu_of_family(os.getpid()) - before)
+        return elapsed
 
 
-def cpu_of_family(pid: int) -> float:
-    """Return the CPU seconds of a process and all below it: the JVM and its workers."""
-    try:
+@contextmanager
+def timed_family() -> Iterator[Elapsed]:
+    """Time this process, the JVM and its workers. Those are polled, as idle ones leave unseen."""
+    first, stop = dict(_cpu_seconds(os.getpid())), threading.Event()
+    last = dict(first)
+
+    def poll() -> None:
+        while not stop.wait(2):
+            last.update(_cpu_seconds(os.getpid()))
+
+    threading.Thread(target=poll, daemon=True).start()
+    with timed() as elapsed:
+        yield elapsed
+    stop.set()
+    last.update(_cpu_seconds(os.getpid()))
+    elapsed.cpu = sum(last.values()) - sum(first.values())
+
+
+def _cpu_seconds(pid: int) -> Iterator[tuple[int, float]]:
+    with suppress(OSError):
         fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-        listed = " ".join(p.read_text() for p in Path(f"/proc/{pid}").glob("task/*/children"))
-    except OSError:
-        return 0.0
-    own = sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
-    return own + sum(cpu_of_family(int(child)) for child in listed.split())
+        yield pid, (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    for children in Path(f"/proc/{pid}").glob("task/*/children"):
+        with suppress(OSError):
+            for child in children.read_text().split():
+                yield from _cpu_seconds(int(child))
 
 
 def median_of(action: Callable[[int], object], runs: int = 5) -> Elapsed:
@@ -88,7 +108,7 @@ def median(times: list[Elapsed]) -> Elapsed:
     return Elapsed(*(statistics.median(vars(t)[name] for t in times) for name in ("wall", "cpu")))
 
 
-def recursive_query(reader: LakeReader, label: str, *, forward: bool) -> list[tuple[str]]:
+def recursive_query(reader: LakeReader, label: str, *, forward: bool) -> pa.Table:
     parts, links, tags = (
         reader.open(table).file_uris() for table in (PARTS, PART_LINKS, PART_TAGS)
     )

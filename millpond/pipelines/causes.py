@@ -110,7 +110,8 @@ def store_findings(lake: Lake, results: Sequence[Findings]) -> None:
     with lake.writing(CAUSES):
         known = lake.read(CAUSES).where(theirs).select("finding_id", "first_found").toArrow()
         first_found = dict(zip(*known.to_pydict().values(), strict=True))
-        causes, affected = {}, []
+        causes: dict[str, dict[str, Any]] = {}
+        affected = []
         for findings in results:
             test = {"target": findings.target, "fail": _fail(findings)}
             report = f"reports/rca/{_file_name(findings)}.html"

@@ -107,6 +107,12 @@ def forward_from_finding(reader: Reader, finding_id: str) -> Trace:
     return _trace(reader, states["uid"].drop_null().to_pylist(), is_forward=True)
 
 
+def begin_times(states: pa.Table) -> list[datetime]:
+    """Return when states began. Arrow would import pandas for the zone, which is slow."""
+    plain = states["begin_time"].cast(pa.timestamp("us")).to_pylist()
+    return [time.replace(tzinfo=UTC) for time in plain]
+
+
 def _named(reader: Reader, name: str, start: datetime | None, end: datetime | None) -> pa.Table:
     """Return the states that bear a label within a span, or that a UID or part id stands for."""
     label = f"aid = {literal(name.strip())}"
@@ -190,7 +196,7 @@ def _may_hold(reader: Reader, parts: pa.Table) -> pa.Table:
     """Return the links to these parts' labels, since their time, whose child was never seen."""
     if not len(parts):
         return _none(PENDING, _WAITING)
-    since = _instant(pc.min(parts["begin_time"]).as_py())
+    since = _instant(begin_times(_sorted(parts, "begin_time")[:1])[0])
     waiting = reader.read(PENDING, _WAITING, f"kind = 'link' AND uid IS NULL AND time >= {since}")
     return waiting.filter(pc.is_in(waiting["parent_aid"], whole(parts["aid"])))
 

@@ -7,16 +7,18 @@ from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
-from millpond.pipelines.trace import Trace
+from millpond.pipelines.trace import Trace, begin_times
 
 type Row = dict[str, Any]
 
 
 def as_lines(trace: Trace, zone: ZoneInfo) -> Iterator[str]:
     """Return the tree, line by line. A state that went in twice is spelled out once."""
-    states = {state["uid"]: state for state in trace.parts.to_pylist()}
-    tags, links = _by(trace.tags, "uid"), _by(trace.links, "child_uid")
-    waiting = _by(trace.waiting, "uid")
+    rows = trace.parts.drop_columns(["begin_time", "end_time"]).to_pylist()
+    begun = zip(rows, begin_times(trace.parts), strict=True)
+    states = {state["uid"]: state | {"begin_time": time} for state, time in begun}
+    tags, waiting = (_by(r.drop_columns("time"), "uid") for r in (trace.tags, trace.waiting))
+    links = _by(trace.links, "child_uid")
     shown = set()
     stack = [(root, "", "") for root in reversed(trace.roots)]
     while stack:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 _DAY_US = 24 * HOUR_US
-_RECORDS_A_PARTITION = 750_000
+_RECORDS_A_PARTITION = 500_000
 
 
 def refine(load: Load) -> None:
@@ -41,13 +41,16 @@ def _touched(load: Load) -> list[Span]:
 
 
 def _write_visits(load: Load, spans: Sequence[Span]) -> None:
-    from millpond.pipelines.parts.partitions import whole
+    from pyspark.sql import functions as F
+
+    from millpond.pipelines.parts.partitions import Stretch, by_time, whole
     from millpond.pipelines.visits_assembly import assemble
 
     records = _records(load, spans)
-    partitions = records.count() // _RECORDS_A_PARTITION + 1
-    # A UID sorts by time, so each file holds one stretch of it.
-    records = records.repartitionByRange(partitions, "uid")
+    time = F.unix_micros("begin_time")
+    hours = records.groupBy(F.floor(time / HOUR_US)).agg(F.min(time), F.max(time), F.count("*"))
+    stretches = [Stretch(*hour[1:]) for hour in hours.collect()]
+    records = by_time(records, "begin_time", stretches, _RECORDS_A_PARTITION).drop("begin_time")
     function = partial(whole, partial(assemble, settings=load.config.parts))
     visits = records.mapInArrow(function, spark_schema(VISITS.arrow_schema))
     load.lake.replace(VISITS, visits, covering(spans))
@@ -63,28 +66,31 @@ def _records(load: Load, spans: Sequence[Span]) -> DataFrame:
     sources = [
         states.selectExpr(
             *("'state' AS kind", "uid", "product AS name", "begin_time AS time", "part_id AS text"),
-            *("CAST(is_scrap AS DOUBLE) AS number", "aid", "asset", "end_time"),
+            *("CAST(is_scrap AS DOUBLE) AS number", "aid", "asset", "begin_time", "end_time"),
         )
     ]
     if lake.exists(PART_TAGS):
         tags = lake.read(PART_TAGS).where(began)
-        sources.append(tags.selectExpr("'tag' AS kind", "uid", "name", "time", "number", "text"))
+        values = ("uid", "begin_time", "name", "time", "number", "text")
+        sources.append(tags.selectExpr("'tag' AS kind", *values))
     if lake.exists(PART_LINKS):
         links = lake.read(PART_LINKS).where(f"{began} AND child_aid IS DISTINCT FROM parent_aid")
-        columns = ("child_uid AS uid", "lot_of AS name", "parent_part_id AS text")
+        columns = ("child_uid AS uid", "begin_time", "lot_of AS name", "parent_part_id AS text")
         sources.append(links.selectExpr("'link' AS kind", *columns))
     if lake.exists(CYCLES):
         near = during("start_time", ((s.start_us - _DAY_US, s.end_us + _DAY_US) for s in spans))
         cycles = lake.read(CYCLES).where(near).withColumn("uid", F.explode("part_uids"))
-        tied = cycles.join(states.select("uid"), "uid", "left_semi")
-        values = """inline(concat(
+        tied = cycles.join(states.select("uid", "begin_time"), "uid", "inner")
+        features = """inline(concat(
             transform(coalesce(map_entries(features), array()),
                 it -> struct(it.key AS name, it.value AS number, string(NULL) AS text)),
             array(
                 struct('tool' AS name, double(NULL) AS number, nullif(die, '') AS text),
                 struct('cycle' AS name, double(NULL) AS number,
                     IF(complete, 'complete', 'incomplete') AS text))))"""
-        sources.append(tied.selectExpr("'cycle' AS kind", "uid", "start_time AS time", values))
+        sources.append(
+            tied.selectExpr("'cycle' AS kind", "uid", "begin_time", "start_time AS time", features)
+        )
     return reduce(lambda a, b: a.unionByName(b, allowMissingColumns=True), sources)
 
 

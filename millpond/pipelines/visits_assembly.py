@@ -97,8 +97,10 @@ def _latest(by_rank: dict[int, pa.Table]) -> pa.Table:
     names = pc.unique(values["name"]).sort()
     name = np.asarray(pc.index_in(values["name"], names))
     slot = np.asarray(values["visit"]).astype(np.int64) * len(names) + name
-    ties = [(column, "ascending") for column in ("slot", "rank", "time", "number", "text")]
-    order = np.asarray(pc.sort_indices(values.append_column("slot", pa.array(slot)), ties))
+    order = np.argsort(slot)
+    if (np.diff(slot[order]) == 0).any():
+        ties = [(column, "ascending") for column in ("slot", "rank", "time", "number", "text")]
+        order = np.asarray(pc.sort_indices(values.append_column("slot", pa.array(slot)), ties))
     return values.take(order[np.diff(slot[order], append=-1) != 0])
 
 

@@ -6,9 +6,10 @@ A Spark query costs most of a second however few its rows, and a resolution take
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol
+from itertools import batched
+from typing import TYPE_CHECKING, Protocol
 
 import duckdb
 import pyarrow as pa
@@ -18,15 +19,18 @@ from millpond.pipelines import conditions, reader
 from millpond.pipelines.load import Load
 from millpond.pipelines.parts.events import EVENTS
 from millpond.pipelines.parts.journal import FOLDER
-from millpond.pipelines.parts.partitions import whole
+from millpond.pipelines.parts.partitions import as_parquet, whole
+from millpond.pipelines.storage import Storage
 from millpond.pipelines.tables.schema import Table, spark_schema
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
+type Mapper = Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]]
 type Pass = Callable[[pa.Table], pa.Table]
 
 _EVENTS_A_PARTITION = 300_000  # A few hundred MB in a worker.
+_BATCHES_A_FILE = 100
 _MOST_ROWS_IN_PROCESS = 1_500_000  # Read from the lake, which takes about 500 MB.
 
 
@@ -62,7 +66,7 @@ class InProcess:
         self._database.execute("SET TimeZone = 'UTC'")
 
     def name(self, rows: pa.Table) -> str:
-        view = _new_name()
+        view = new_name()
         self._database.register(view, rows)
         return view
 
@@ -101,19 +105,24 @@ class OnSpark:
         self._tables: dict[Table, str | None] = {}
         self._views: list[str] = []
 
-    def stage(self, rows: DataFrame, **measures: str) -> tuple[DataFrame, dict[str, Any]]:
-        """Compute rows once. Return them, with these aggregates of them."""
-        from pyspark.sql import Observation
-        from pyspark.sql import functions as F
+    def mapped(self, rows: DataFrame, function: Mapper, schema: pa.Schema, view: str) -> DataFrame:
+        """Compute a function of each partition's batches once, into the view's folder."""
+        storage, folder = self._lake.storage, f"{FOLDER}/{view}"
+        if storage.config.on_s3 or storage.config.catalog:  # Only Spark may have the keys to it.
+            rows.mapInArrow(function, spark_schema(schema)).write.parquet(storage.url(folder))
+        else:
+            storage.write(f"{folder}/none.parquet", as_parquet(schema.empty_table()))
+            rows.mapInArrow(partial(_to_files, function, storage, folder), "none int").collect()
+        reading = self._spark.read.schema(spark_schema(schema))
+        return reading.parquet(literal_path(storage.url(folder)))
 
-        seen, wanted = Observation(), {"size": "count(*)"} | measures
-        columns = (F.expr(aggregate).alias(name) for name, aggregate in wanted.items())
-        staged = self._load.stage(rows.observe(seen, *columns))
-        self._events += seen.get["size"]
-        return staged, seen.get
+    def counted(self, rows: DataFrame) -> str:
+        """Return a view of staged rows, and make room for them in the passes' partitions."""
+        self._events += rows.count()
+        return self.name(rows)
 
     def name(self, rows: DataFrame, view: str = "") -> str:
-        self._views.append(view or _new_name())
+        self._views.append(view or new_name())
         rows.createTempView(self._views[-1])
         return self._views[-1]
 
@@ -127,21 +136,34 @@ class OnSpark:
         return self._spark.sql(query).toArrow()
 
     def keep(self, query: str) -> str:
-        return self.name(self.stage(self._spark.sql(query))[0])
+        return self.counted(self._load.stage(self._spark.sql(query)))
 
     def keep_by(self, key: str, query: str, function: Pass) -> str:
         from pyspark.sql import functions as F
 
-        rows, schema, view = self._spark.sql(query), spark_schema(EVENTS), _new_name()
-        partitions = rows.repartition(self._events // _EVENTS_A_PARTITION + 1, F.expr(key))
-        url = self._lake.storage.url(f"{FOLDER}/{view}")
-        partitions.mapInArrow(partial(whole, function), schema).write.parquet(url)
-        return self.name(self._spark.read.schema(schema).parquet(literal_path(url)), view)
+        count, view = self._events // _EVENTS_A_PARTITION + 1, new_name()
+        partitions = self._spark.sql(query).repartition(count, F.expr(key))
+        return self.name(self.mapped(partitions, partial(whole, function), EVENTS, view), view)
 
     def close(self) -> None:
         for view in self._views:
             self._spark.catalog.dropTempView(view)
 
 
-def _new_name() -> str:
+def _to_files(
+    function: Mapper, storage: Storage, folder: str, batches: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    """Write a worker's results itself, at a quarter of the cost of passing them through the JVM."""
+    from pyspark import TaskContext
+
+    task = TaskContext.get()
+    assert task, "This runs in a worker."
+    for number, some in enumerate(batched(function(batches), _BATCHES_A_FILE)):
+        # A retried task writes the same files again.
+        name = f"{folder}/{task.partitionId()}-{number}.parquet"
+        storage.write(name, as_parquet(pa.Table.from_batches(some)))
+    yield from ()
+
+
+def new_name() -> str:
     return f"parts_{uuid.uuid4().hex}"

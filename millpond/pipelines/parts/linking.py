@@ -4,7 +4,7 @@ It runs on partitions that hold a label's states and all the links that name it 
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -59,7 +59,14 @@ class _Places:
             return label * len(names) + np.unique(paths, return_inverse=True)[1][asset]
 
         storage = np.array([is_storage(name) for name in names], bool)[asset]
-        fields = (label, begin, moment * len(names) + asset, storage, within(2), within(1))
+        fields: list[Any] = [
+            label,
+            begin,
+            moment * len(names) + asset,
+            storage,
+            within(2),
+            within(1),
+        ]
         cut = len(states)
         return cls(*(field[:cut] for field in fields)), cls(*(field[cut:] for field in fields))
 

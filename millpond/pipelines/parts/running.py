@@ -1,14 +1,11 @@
 """One refine's resolution: from bronze messages and raw values to the journal."""
 
-import io
-import uuid
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
-from functools import partial, reduce
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from pyspark.sql import DataFrame
 
 from millpond.core.config.parts import Contextualiser
@@ -16,16 +13,24 @@ from millpond.pipelines.conditions import Span, during, one_of
 from millpond.pipelines.load import Load
 from millpond.pipelines.messages import PART_TYPES, parse_topic
 from millpond.pipelines.parts.contextualiser import RAW, contextualise
-from millpond.pipelines.parts.engines import Engine, InProcess, OnSpark, TooLargeError
+from millpond.pipelines.parts.engines import (
+    Engine,
+    InProcess,
+    Mapper,
+    OnSpark,
+    TooLargeError,
+    new_name,
+)
 from millpond.pipelines.parts.events import ADD, REMOVE, widen
 from millpond.pipelines.parts.journal import FOLDER, Journal
 from millpond.pipelines.parts.parsing import PARSED, parse
-from millpond.pipelines.parts.partitions import whole
+from millpond.pipelines.parts.partitions import as_parquet, whole
 from millpond.pipelines.parts.resolving import Resolver
 from millpond.pipelines.reader import LakeReader
 from millpond.pipelines.tables.schema import Table, spark_schema
 from millpond.pipelines.tables.streams import READINGS
 
+type Source = tuple[DataFrame, Mapper]  # Rows, and what makes events of them.
 type Resolving = Callable[[Engine], Resolver]
 
 MOST_EVENTS_IN_PROCESS = 250_000
@@ -42,20 +47,16 @@ def resolve(
     rules = {rule.asset: rule for rule in load.config.contextualisers}
     sources = [_containers(load, rules[s.asset], s) for s in windows if s.asset in rules]
     if messages is not None:
-        bronze = messages.select("topic", "payload", "source", "received_time")
-        sources.append(bronze.mapInArrow(parse, spark_schema(PARSED)))
-    if not sources:  # Only the config has changed.
-        sources.append(load.lake.spark.createDataFrame([], spark_schema(PARSED)))
-    parsed = reduce(lambda left, right: left.union(right), sources)
+        sources.append((messages.select("topic", "payload", "source", "received_time"), parse))
     resolving = partial(Resolver, settings=load.config.parts, redone=windows, everything=everything)
 
     changes = None
-    size = sum(n for (_, topic), n in load.topics.items() if _is_of_parts(topic))
+    size = sum(count for (_, topic), count in load.topics.items() if _is_of_parts(topic))
     if size <= MOST_EVENTS_IN_PROCESS and not load.config.lake.catalog:
         with suppress(TooLargeError):
-            changes = _in_process(load, parsed, resolving)
+            changes = _in_process(load, sources, resolving)
     if changes is None:
-        changes = _on_spark(load, parsed, resolving)
+        changes = _on_spark(load, sources, resolving)
     if changes:
         journal.commit([f"{FOLDER}/{name}" for name in changes])
 
@@ -64,10 +65,13 @@ def _is_of_parts(topic: str | None) -> bool:
     return parse_topic(topic or "").type in PART_TYPES
 
 
-def _in_process(load: Load, parsed: DataFrame, resolving: Resolving) -> list[str]:
-    said = parsed.limit(MOST_EVENTS_IN_PROCESS + 1).toArrow().cast(PARSED)
-    if len(said) > MOST_EVENTS_IN_PROCESS:
-        raise TooLargeError
+def _in_process(load: Load, sources: Sequence[Source], resolving: Resolving) -> list[str]:
+    batches: list[pa.RecordBatch] = []
+    for rows, function in sources:
+        if len(given := rows.limit(MOST_EVENTS_IN_PROCESS + 1).toArrow()) > MOST_EVENTS_IN_PROCESS:
+            raise TooLargeError
+        batches += function(given.to_batches())
+    said = pa.Table.from_batches(batches, PARSED)
     with closing(InProcess(partial(_scan, LakeReader(load.config.lake)))) as engine:
         views = resolving(engine).changes(engine.name(said))
         final = (f"SELECT * FROM {view} WHERE role IN ('{ADD}', '{REMOVE}')" for view in views)
@@ -76,9 +80,8 @@ def _in_process(load: Load, parsed: DataFrame, resolving: Resolving) -> list[str
         _reject(load, load.lake.spark.createDataFrame(rejects))
     if not len(changes):
         return []
-    file, name = io.BytesIO(), uuid.uuid4().hex
-    pq.write_table(changes, file)
-    load.lake.storage.write(f"{FOLDER}/{name}/changes.parquet", file.getvalue())
+    name = new_name()
+    load.lake.storage.write(f"{FOLDER}/{name}/changes.parquet", as_parquet(changes))
     return [name]
 
 
@@ -91,19 +94,21 @@ def _scan(reader: LakeReader, table: Table, condition: str) -> Iterable[pa.Recor
     return batches
 
 
-def _on_spark(load: Load, parsed: DataFrame, resolving: Resolving) -> list[str]:
+def _on_spark(load: Load, sources: Sequence[Source], resolving: Resolving) -> list[str]:
     with closing(OnSpark(load)) as engine:
-        said, seen = engine.stage(parsed, rejects="count(reason)")
-        if seen["rejects"]:
-            _reject(load, said.where("reason IS NOT NULL"))
-        return resolving(engine).changes(engine.name(said))
+        said = load.lake.spark.createDataFrame([], spark_schema(PARSED))
+        for rows, function in sources:
+            said = said.union(engine.mapped(rows, function, PARSED, new_name()))
+        if not (rejects := said.where("kind = 'reject'")).isEmpty():
+            _reject(load, load.stage(rejects))  # They are written after the journal is cleared.
+        return resolving(engine).changes(engine.counted(said))
 
 
 def _reject(load: Load, rejects: DataFrame) -> None:
     load.reject(rejects.withColumnRenamed("text", "raw"))
 
 
-def _containers(load: Load, rule: Contextualiser, window: Span) -> DataFrame:
+def _containers(load: Load, rule: Contextualiser, window: Span) -> Source:
     assets = one_of("asset", (step.asset or rule.asset for step in rule.steps))
     tags = one_of("tag", (step.tag for step in rule.steps))
     until = window.end_us + 1  # The next container's first step tells of an early restart.
@@ -113,4 +118,4 @@ def _containers(load: Load, rule: Contextualiser, window: Span) -> DataFrame:
     def make(raw: pa.Table) -> pa.Table:
         return widen(contextualise(raw, rule, until), PARSED)
 
-    return readings.repartition(1).mapInArrow(partial(whole, make), spark_schema(PARSED))
+    return readings.repartition(1), partial(whole, make)
