@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Callable
-from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -180,7 +179,7 @@ def _size(path: Path) -> int:
     return sum(each.stat().st_size for each in (path, *path.rglob("*.parquet")))
 
 
-def _window(start: str | None, end: str | None, zone: ZoneInfo) -> dict[str, datetime | None]:
+def _window(start: str | None, end: str | None, zone: ZoneInfo) -> dict[str, Any]:
     return {"start": read_time(start, zone), "end": read_time(end, zone, is_last=True)}
 
 

@@ -193,7 +193,11 @@ def _findings(job: _Job, study: Study, exact: dict[str, Column], timezone: str) 
     for number, suspect in enumerate(job.suspects, 1):
         names = set(suspect.rule.features)
         columns = exact if names <= exact.keys() else study.columns
-        ranked.append(describe(number, suspect, columns, outcome, bool(names & question.doubtful)))
+        others = [
+            each.rule for each in job.suspects if each.verdict != "lead" and each is not suspect
+        ]
+        may_follow = bool(names & question.doubtful)
+        ranked.append(describe(number, suspect, columns, outcome, may_follow, others))
     shown = {column.name: column for column in survey.symptoms}
     signs = (
         symptoms(Study(survey.symptoms, outcome.response))[: screening.MOST_SYMPTOMS]
@@ -213,7 +217,7 @@ def _findings(job: _Job, study: Study, exact: dict[str, Column], timezone: str) 
     ]
     return Findings(
         ranked=ranked,
-        symptoms=[describe(n, each, shown, outcome, False) for n, each in enumerate(signs, 1)],
+        symptoms=[describe(n, each, shown, outcome) for n, each in enumerate(signs, 1)],
         set_aside=survey.aside,
         extractor_errors=survey.errors,
         candidates=len(survey.candidates),

@@ -1,6 +1,7 @@
 """A finding: a rule, and what the parts inside and outside it show."""
 
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -61,7 +62,12 @@ class Finding:
 
 
 def describe(
-    rank: int, suspect: Suspect, columns: dict[str, Column], outcome: Outcome, may_follow: bool
+    rank: int,
+    suspect: Suspect,
+    columns: dict[str, Column],
+    outcome: Outcome,
+    may_follow: bool = False,
+    others: Sequence[Rule] = (),
 ) -> Finding:
     """Return the evidence for a rule, from columns of all the target's parts or of the sample."""
     rule, attempts = suspect.rule, outcome.attempts
@@ -76,7 +82,8 @@ def describe(
     low, high = _difference(mean_in, parts, mean_out, weight.sum() - parts) if binary else (0, 0)
 
     is_cause = suspect.verdict != "lead"
-    first, last = _active(y, inside, binary) if is_cause else (0, len(y))
+    elsewhere = (each.holds(columns) for each in others if set(each.features) <= columns.keys())
+    first, last = _active(y, inside, elsewhere, binary) if is_cause else (0, len(y))
     onset, until = (
         datetime.fromtimestamp(time[at] / 1e6, UTC) if bounded and attempts.has_clock else None
         for at, bounded in ((first, first > 0), (last - 1, last < len(y)))
@@ -168,10 +175,13 @@ def _difference(first: float, inside: float, second: float, outside: float) -> t
     )
 
 
-def _active(y: Floats, inside: Mask, binary: bool) -> tuple[int, int]:
+def _active(y: Floats, inside: Mask, elsewhere: Iterable[Mask], binary: bool) -> tuple[int, int]:
     """Return the rows between which bad results inside the rule are concentrated."""
     hits = inside & (y > (0 if binary else np.median(y)))
-    blocks = Blocks.of(len(y), max(len(y) // 200, 1))
+    # Another cause's burst would pass for this one's, unless they are mostly the same parts.
+    for other in (each for each in elsewhere if (each & inside).sum() < inside.sum() / 4):
+        hits &= ~other
+    blocks = Blocks.of(len(y), max(len(y) // 150, 1))
     edges = np.append(blocks.starts, len(y))
     running = np.append(0, blocks.sums(hits.astype(np.float64)).cumsum())
     first, last = np.triu_indices(len(edges), 1)

@@ -95,7 +95,7 @@ def with_model(findings: Findings, estimator: Any) -> Findings:
     for name in new:
         rule, log_p = Rule((study.start.sharpen(name),)), study.start.confirm(study.index[name])
         suspect = Suspect(rule, "lead", log_p, note=f"{check.name} relies on it.")
-        ranked.append(describe(len(ranked) + 1, suspect, study.columns, outcome, False))
+        ranked.append(describe(len(ranked) + 1, suspect, study.columns, outcome))
     return replace(findings, ranked=ranked, model=check)
 
 

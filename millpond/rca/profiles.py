@@ -10,7 +10,7 @@ from millpond.rca.stats.rules import Condition, Rule
 
 _STEPS = 12  # of a curve, before the rule's own thresholds are added
 _MOST_LEVELS = 16
-_PERIODS = 40
+_PERIODS = 28
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +87,9 @@ def _groups(condition: Condition, column: Column, y: Floats) -> tuple[Ints, list
         present = values[~absent]
         for limit in limits:  # No sliver beside a threshold.
             shares = shares[np.abs(shares - (present <= limit).mean()) > 0.3 / _STEPS]
-        edges = np.unique([*np.quantile(present, shares), *limits, np.inf])
+        met = values[condition.holds(column)]
+        thirds = np.quantile(met, [1 / 3, 2 / 3]) if 150 < len(met) < len(y) / 5 else ()
+        edges = np.unique([*np.quantile(present, shares), *thirds, *limits, np.inf])
         return np.searchsorted(edges, values), []
     # The rule's own levels, then those with the most parts.
     wanted = np.bincount(group) + len(y) * (np.bincount(group, condition.holds(column)) > 0)

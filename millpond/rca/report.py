@@ -86,8 +86,14 @@ class _View:
         for name, y, colour in (("Inside", line.mean_in, RED), ("Outside", line.mean_out, BLUE)):
             style = {"mode": "lines+markers", "line": {"color": colour}, "marker": {"size": 4}}
             traces.append({"x": x, "y": y, "name": name, **style})
-        right = {"side": "right", "overlaying": "y", "tickformat": ".0%", "range": [0, 1]}
-        right |= {"showgrid": False, "tickmode": "auto"}
+        right = {
+            "side": "right",
+            "overlaying": "y",
+            "tickformat": ".0%",
+            "range": [0, 1],
+            "showgrid": False,
+            "tickmode": "auto",
+        }
         return chart(traces, xaxis=self.x_axis, yaxis=self.y_axis, yaxis2=right, bargap=0.1)
 
     def overall(self) -> Markup:

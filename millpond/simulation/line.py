@@ -7,6 +7,7 @@ sensors and a failure rate that drift, rework, retests, and a repair station tha
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -33,7 +34,7 @@ SCHEMA = pa.schema(
     ]
 )
 # Each station's measurements, with their means and standard deviations.
-_SENSORS = {
+_SENSORS: dict[str, dict[str, tuple[float, float]]] = {
     "casting": {
         "melt_temperature": (680, 6),
         "die_temperature": (210, 9),
@@ -91,8 +92,8 @@ def simulate_line(parts: int = 20_000, seed: int = 0, extra_sensors: int = 8) ->
     readings["leak_test"]["leak_rate"] = leak.round(2)
     readings["leak_test"]["fill_time"] = (random.normal(6, 0.4, parts) + 0.5 * failed).round(2)
 
-    def visits(station: str, minute: float, rows: Ints = every, **more: object) -> pa.Table:
-        return recorder.visits(station, minute, rows, readings[station], **more)  # type: ignore[arg-type]
+    def visits(station: str, minute: float, rows: Ints = every, **more: Any) -> pa.Table:
+        return recorder.visits(station, minute, rows, readings[station], **more)
 
     results = pa.array(["OK", "NOK"])
     wire = _ids("WIRE-", (progress * 14).astype(np.int64), 3)
@@ -155,7 +156,9 @@ def large_line(
             columns = {
                 "part_id": ids,
                 "station": pa.repeat(station, len(rows)),
-                "time": pa.array(START + (3 * rows + 60 * number) * 1_000_000, SCHEMA[2].type),
+                "time": pa.array(
+                    START + (3 * rows + 60 * number) * np.timedelta64(1, "s"), SCHEMA[2].type
+                ),
                 "machine": _ids("M", random.integers(1, 5, len(rows)), 1),
                 "numbers": numbers,
                 "labels": _maps(labels, every, pa.string()),

@@ -95,7 +95,8 @@ class _Plant:
             self.sensors[name] += 1.5 * failed
         columns: dict[str, Any] = {
             "part_id": np.char.add("P", np.arange(self.parts).astype(str)),
-            "time": np.datetime64("2027-01-04", "s") + 30 * np.arange(self.parts),
+            "time": np.datetime64("2027-01-04", "s")
+            + np.timedelta64(30, "s") * np.arange(self.parts),
         }
         for station in STATIONS:
             for name, codes in self.labels.items():
@@ -185,7 +186,7 @@ def _shared_drift_alone(plant: _Plant) -> Truth:
 
 
 def _lots_alone(plant: _Plant) -> Truth:
-    lot = plant.labels[plant.random.choice(["cast.melt", "assemble.seal"])]
+    lot = plant.labels[str(plant.random.choice(["cast.melt", "assemble.seal"]))]
     for name in plant.some_sensors():
         plant.mix(name, plant.random.standard_normal(100)[lot], plant.random.uniform(0.3, 1))
     plant.risk += 0.9 * plant.random.standard_normal(100)[lot]

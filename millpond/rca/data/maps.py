@@ -54,10 +54,19 @@ def texts(maps: pa.Array) -> dict[str, pa.Array]:
     """Return each name's text in each row, or null."""
     offsets, keys, items = entries(maps)
     names, place, row = _coded(offsets, keys)
-    dense = np.full((len(names), len(maps)), -1, dtype=np.int32)
+    dense = np.full((len(names), len(maps)), -1)
     dense[place, row] = np.arange(len(keys))
     items = items.cast(pa.string())
     return {name: values.take(items, rows) for name, rows in zip(names, dense, strict=True)}
+
+
+def last_places(maps: pa.Array) -> dict[str, int]:
+    """Return the latest place that each name has within a row."""
+    offsets, keys, _ = entries(maps)
+    names, place, row = _coded(offsets, keys)
+    last = np.zeros(len(names), dtype=np.int64)
+    np.maximum.at(last, place, np.arange(len(keys)) - offsets[row])
+    return dict(zip(names, last.tolist(), strict=True))
 
 
 def joined(pieces: Sequence[dict[str, pa.Array]], sizes: Sequence[int]) -> dict[str, pa.Array]:

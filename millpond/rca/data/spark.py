@@ -20,7 +20,7 @@ from millpond.rca.columns import Ints
 from millpond.rca.data import long, values
 from millpond.rca.data.shapes import MAPS, REQUIRED, TEXTS, TIMES
 from millpond.rca.data.source import Cohort, Reading, Visitor
-from millpond.rca.data.visits import NARROW, Visits, Work
+from millpond.rca.data.visits import NARROW, Visits, Work, in_process_order
 from millpond.rca.data.wide import Slice, Wide
 
 BATCH_PARTS = 4_000  # whole parts that one task holds at a time
@@ -150,10 +150,17 @@ class SparkVisits(Visits):
 
     def widened(self, matrix: DataFrame) -> DataFrame:
         """Return a frame from `map_parts` with a column for each name in its maps."""
-        keys = (F.transform(F.map_keys(each), _tagged(each)) for each in MAPS)
-        names = matrix.select(F.inline(F.concat(*keys))).distinct().collect()
-        held = {name: holder for holder, name in sorted(names, reverse=True)}
-        features = (F.try_element_at(held[name], F.lit(name)).alias(name) for name in sorted(held))
+        names = F.concat(F.map_keys("labels"), F.map_keys("numbers"))
+        listed = matrix.select(F.posexplode(names), F.size("labels").alias("labels"))
+        found = listed.groupBy("col").agg(
+            F.max(F.when(F.col("pos") < F.col("labels"), F.col("pos")))
+        )
+        places = {row[0]: row[1] for row in found.collect()}
+        labels = {name: place for name, place in places.items() if place is not None}
+        features = (
+            F.try_element_at("labels" if name in labels else "numbers", F.lit(name)).alias(name)
+            for name in in_process_order(places, labels)
+        )
         return matrix.select("part_id", "time", "target", *features)
 
     def _batches[T](
@@ -212,14 +219,17 @@ class SparkWide(Wide):
     ) -> list[tuple[int, T]]:
         """Cut the cohort's rows into slices of columns, and bring each slice together."""
         names = [name for each in slices for name in each.names]
-        rows = self.frame.select(self.key.alias("_key"), *map(_quoted, names))
+        # mapInArrow takes a dot in a name for a field of a struct.
+        plain = (_quoted(name).alias(f"c{place}") for place, name in enumerate(names))
+        rows = self.frame.select(self.key.alias("_key"), *plain)
         numbers = arrays.from_numpy(np.arange(len(cohort.keys)))
         rows = _joined(rows, {"_key": cohort.keys, "_row": numbers})
         parts, views = len(cohort.keys), cohort.views
 
         def cut(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             for batch in batches:
-                pieces = [pickle.dumps(batch.select(["_row", *each.names])) for each in slices]
+                named = batch.rename_columns(["_key", *names, "_row"])
+                pieces = [pickle.dumps(named.select(["_row", *each.names])) for each in slices]
                 yield pa.record_batch({"slice": np.arange(len(slices)), "piece": pieces})
 
         def on_slice(index: int, batches: Iterable[pa.RecordBatch]) -> list[tuple[int, T]]:
@@ -279,10 +289,6 @@ def _pickled(source: Visits, cohort: Cohort, _: list[Ints]) -> tuple[Visits, Coh
     return source, replace(cohort, keys=pa.concat_arrays([cohort.keys]))
 
 
-def _tagged(holder: str) -> Callable[[Column], Column]:
-    return lambda key: F.struct(F.lit(holder).alias("holder"), key.alias("name"))
-
-
 def _joined(rows: DataFrame, columns: dict[str, pa.Array]) -> DataFrame:
     """Keep the rows that match the first of these columns, and add the others."""
     table = pa.table(columns)
@@ -301,9 +307,9 @@ def _with_parsed(frame: DataFrame, name: str, result: str, timezone: str) -> Dat
     written = frame.select(_quoted(name)).distinct().toArrow()[0]
     times = parse_times(written, timezone=timezone, locate=lambda _: f"Column '{name}'")
     lookup = frame.sparkSession.createDataFrame(
-        pa.table({name: written, result: times.cast(pa.int64())})
+        pa.table({"_written": written, result: times.cast(pa.int64())})
     )
-    return frame.join(lookup, name, "left")
+    return frame.join(lookup, _quoted(name) == F.col("_written"), "left").drop("_written")
 
 
 def _quoted(name: str) -> Column:

@@ -86,7 +86,8 @@ def changes(codes: Ints) -> Mask:
 
 def spans(starts: Ints, counts: Ints) -> Ints:
     """Return the runs of `counts` consecutive numbers from each of `starts`, end to end."""
-    return np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
+    shifts: Ints = np.repeat(starts - (np.cumsum(counts) - counts), counts)
+    return np.arange(len(shifts)) + shifts
 
 
 def places_in(values: arrays.Column, among: pa.Array) -> Ints:

@@ -1,6 +1,6 @@
 """The visits shape, in which a row is a part at a station, and the long shape by way of it."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from millpond.core.errors import InputError, suggest
 from millpond.core.tables import arrays, cells, match_column
 from millpond.rca import extractors
-from millpond.rca.columns import Ints
+from millpond.rca.columns import Ints, station_of
 from millpond.rca.data import genealogy, journeys, long, maps, values
 from millpond.rca.data.source import Attempts, Cohort, Group, Reading, View, Visitor
 from millpond.rca.data.stations import Station
@@ -176,9 +176,11 @@ class Visits:
         """Return a table from `map_parts` with a column for each name in its maps."""
         numbers = maps.numbers(arrays.whole(matrix["numbers"]))
         columns = {name: arrays.from_numpy(each, ~np.isnan(each)) for name, each in numbers.items()}
-        columns |= maps.texts(arrays.whole(matrix["labels"]))
+        labels = arrays.whole(matrix["labels"])
+        columns |= maps.texts(labels)
+        ordered = in_process_order(columns, maps.last_places(labels))
         kept = {name: matrix[name] for name in ("part_id", "time", "target")}
-        return pa.table(kept | dict(sorted(columns.items())))
+        return pa.table(kept | {name: columns[name] for name in ordered})
 
     @cached_property
     def _stations(self) -> list[str]:
@@ -221,6 +223,11 @@ def graphs_of(source: Visits, keys: pa.Array, view: View) -> Iterator[Any]:
 
     ids, members = source.members(keys)
     return graphs.build(source.visits_of(ids), members, keys, view.rows, view.cutoff)
+
+
+def in_process_order(names: Iterable[str], label_places: Mapping[str, int]) -> list[str]:
+    """Sort features by station. Every part's labels say `visited` for each, in the line's order."""
+    return sorted(names, key=lambda n: (label_places.get(f"{station_of(n)}.visited", -1), n))
 
 
 def _mask(rows: Ints, length: int) -> pa.Array:

@@ -85,7 +85,8 @@ class Wide:
                 Attempts(
                     name,
                     station_of(name),
-                    *(values.take(each, order) for each in (key, part_id)),
+                    key=values.take(key, order),
+                    part_id=values.take(part_id, order),
                     time=time[order],
                     result=values.take(result, order),
                     product=values.take(arrays.whole(table[product]), order) if product else None,

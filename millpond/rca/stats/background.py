@@ -242,7 +242,7 @@ def _logistic_means(
         mean = odds / (1 + odds) * mixed + settled
         if step @ score + by_block @ excess < 0.5:
             break
-    return mean
+    return np.asarray(mean)
 
 
 def _autocorrelation(values: Floats, blocks: Blocks) -> Floats:

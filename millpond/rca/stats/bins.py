@@ -78,14 +78,14 @@ class Binned:
     def table(self, feature: int, shape: int) -> Floats:
         """Return a shape's value in each bin. Missing values get the mean, so they don't count."""
         if shape == ABSENT:
-            return (_BIN == MISSING).astype(np.float64)
+            return np.where(_BIN == MISSING, 1.0, 0.0)
         table = MEMBERS[shape] if shape < RUNS else self.scores[feature] ** (shape - ABSENT)
         present = self.counts[feature, :MISSING]
         return np.append(table[:MISSING], table[:MISSING] @ present / max(present.sum(), 1))
 
     def shape(self, feature: int, shape: int) -> Floats:
         """Return a shape's value for each part."""
-        return self.table(feature, shape).take(self.codes[feature])
+        return np.asarray(self.table(feature, shape).take(self.codes[feature]))
 
     def within_share(self, blocks: Blocks) -> Floats:
         """Return the share of each feature's variance that lies within blocks."""

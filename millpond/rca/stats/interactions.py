@@ -9,7 +9,7 @@ from millpond.rca.stats.rules import Condition, Rule, round_between, sharpen
 from millpond.rca.stats.scan import scan
 from millpond.rca.stats.study import Given, Study, Suspect
 
-EXCLUSIVE_COST = 10.0  # deviance by which an exclusive or must beat a plain "and"
+CLEARLY_BETTER = 10.0  # deviance by which an unusual explanation must beat a plain one
 PAIR_ALPHA = 0.005
 MODIFIER_ALPHA = 0.005  # A wrong one blurs a true finding but raises no false alarm.
 
@@ -75,8 +75,10 @@ def _is_only_time(given: Given, inside: Mask, narrowed: Mask) -> bool:
     """
     clock = Column("", "", np.arange(len(inside), dtype=np.float64))
     stretch = sharpen(clock, given.whole, inside).holds(clock) & inside
-    by_time, by_feature = (given.gain([each * 1.0], local=False) for each in (stretch, narrowed))
-    return by_time > by_feature
+    by_time, by_feature = (
+        given.gain([each.astype(np.float64)], local=False) for each in (stretch, narrowed)
+    )
+    return by_time > by_feature - CLEARLY_BETTER
 
 
 def _side(study: Study, feature: int, half: Floats) -> Condition:
@@ -107,8 +109,10 @@ def _best_joint(given: Given, first: Condition, second: Condition) -> Rule:
     options += [Rule((both.conditions[0], each), exclusive=True) for each in seconds]
 
     def gain(rule: Rule) -> float:
-        gained = given.gain([study.inside(rule) * 1.0], local=background is not given.whole)
-        return gained - EXCLUSIVE_COST * rule.exclusive
+        gained = given.gain(
+            [study.inside(rule).astype(np.float64)], local=background is not given.whole
+        )
+        return gained - CLEARLY_BETTER * rule.exclusive
 
     best = max((rule for rule in options if excess(rule) > 0), key=gain, default=both)
     in_order = sorted(best.conditions, key=lambda each: list(study.columns).index(each.feature))

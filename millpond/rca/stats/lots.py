@@ -57,7 +57,7 @@ def as_lots(column: Column) -> Lots | None:
     if len(values) < FEWEST_LOTS:
         return None
     shares = np.bincount(lot) / len(lot)
-    changes = np.count_nonzero(lot[1:] != lot[:-1])
+    changes = int(np.count_nonzero(lot[1:] != lot[:-1]))
     in_runs = bool(changes < 0.6 * (1 - shares @ shares) * len(lot))
     equipment = names_equipment(column.name)
     coded = is_label or named or equipment or names_identifier(column.name)
@@ -122,7 +122,9 @@ def _outliers(
         suspect, others = worst[count - 1], worst[count:]
         # A lot that chance alone explains needs no closer look.
         alone = split_gain(excess[suspect], seen[suspect] - excess[suspect], parts[suspect], binary)
-        if excess[suspect] <= 0 or alone < 2 * np.log(len(parts) * count**2):
+        if effect[suspect] <= max(effect[worst[0]] / 2, 0) or alone < 2 * np.log(
+            len(parts) * count**2
+        ):
             break
         belief, centre, spread = _spread(seen[others], parts[others], offset[others], binary)
         if binary:

@@ -107,7 +107,7 @@ def _lots_alike(study: Study, condition: Condition) -> dict[str, float]:
     for name, lots in study.lots.items():
         shared, sizes = np.bincount(lots.lot, inside), np.bincount(lots.lot)
         best = np.argsort(-shared)[: max(len(condition.levels), 1)]
-        overlaps[name] = shared[best].sum() / np.sqrt(sizes[best].sum() * max(inside.sum(), 1))
+        overlaps[name] = shared[best].sum() / np.sqrt(sizes[best].sum() * max(int(inside.sum()), 1))
     return {name: overlap for name, overlap in overlaps.items() if overlap > 0.7}
 
 
@@ -125,7 +125,7 @@ def _upstream(given: Given, causes: list[Suspect]) -> list[Suspect]:
     study = given.study
     if not causes or not study.names:
         return []
-    start, found = study.start, []
+    start, found = study.start, list[Suspect]()
     listed = {name for each in causes for name in (*each.rule.features, *each.twins)}
     for feature in np.argsort(start.scan.log_p, kind="stable")[:40].tolist():
         name = study.names[feature]

@@ -139,7 +139,7 @@ class _Tally:
         inside = self.running[:, last] - self.running[:, first]
         share = inside[2] / self.total[2]
         worse = np.where(self.is_worse(inside, self.total), share, 1 - share)
-        return self.gain(inside, self.total) * (worse <= LARGEST_RULE)
+        return np.where(worse <= LARGEST_RULE, self.gain(inside, self.total), 0)
 
     def is_worse(self, inside: Floats, total: Floats) -> Mask:
         scale = 1 if self.binary else 2
@@ -180,7 +180,7 @@ def _range(name: str, values: Floats, tally: _Tally) -> tuple[float, Condition]:
 
     def refine(cut: int, other: int) -> tuple[int, float]:
         """Move one end of a run to the roundest number that is about the best."""
-        at = np.searchsorted(grid, cut)
+        at = int(np.searchsorted(grid, cut))
         near = np.arange(grid[max(at - 2, 0)], grid[min(at + 2, len(grid) - 1)] + 1)
         near = near[(near > other) == (cut > other)]
         found = gains(near, other)

@@ -67,7 +67,7 @@ def result_series(whole: Background, periods: Blocks) -> Floats:
     def angle(count: Floats) -> Floats:
         return np.arcsin(np.sqrt(np.clip((count + 0.375) / (sizes + 0.75), 0, 1)))
 
-    return 2 * np.sqrt(sizes + 0.5) * (angle(expected + excess) - angle(expected))
+    return np.asarray(2 * np.sqrt(sizes + 0.5) * (angle(expected + excess) - angle(expected)))
 
 
 def z_scores(series: Floats, result: Floats, *, detrend: bool = True) -> Floats:

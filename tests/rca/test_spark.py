@@ -1,0 +1,73 @@
+"""Spark gives what the same functions give in process."""
+
+import pyarrow as pa
+import pytest
+
+from millpond import rca
+from millpond.core.errors import InputError
+from millpond.core.tables import read_table
+from millpond.rca import analysis, screening
+from millpond.simulation.line import simulate_line
+from tests.support.machine import public_data
+from tests.support.parts_tables import as_long, visit, visits, wide_columns
+
+
+def both(spark, table, *arguments, **options):
+    frame = spark.createDataFrame(table)
+    return [rca.analyze(each, *arguments, **options) for each in (table, frame)]
+
+
+def test_sampled_visits_with_genealogy_agree(spark, monkeypatch):
+    monkeypatch.setattr(analysis, "SAMPLE_PARTS", 2000)
+    monkeypatch.setattr(screening, "BUDGET", 60_000)
+    line = simulate_line(5000, extra_sensors=0)
+    local, distributed = both(spark, line.visits, line.target, line.fail)
+
+    assert "winding.wire_tension" in [each.feature for each in local.reported]
+    assert distributed.table() == local.table()
+    assert distributed.reported[0].affected == local.reported[0].affected
+
+
+def test_long_rows_agree(spark):
+    table = as_long(wide_columns(800, noise=1))
+    table = table.set_column(2, "time", table["time"].cast(pa.string()))
+    local, distributed = both(spark, table, "eol.result", timezone="Europe/Berlin")
+    assert local.reported[0].feature == "press.force"
+    assert distributed.table() == local.table()
+    assert distributed.reported[0].affected == local.reported[0].affected
+
+
+@pytest.mark.parametrize(
+    ("name", "target"), [("screw_runs.csv.gz", "workpiece_result"), ("secom.csv.gz", "result")]
+)
+def test_public_wide_tables_agree(spark, name, target):
+    local, distributed = both(spark, read_table(public_data(name)), target)
+    assert distributed.table() == local.table()
+
+
+def test_a_wide_table_with_no_id_agrees_and_duplicates_are_refused(spark):
+    table = pa.table(wide_columns(800)).drop_columns("part_id")
+    local, distributed = both(spark, table, "eol.result")
+    assert distributed.table() == local.table()
+    with pytest.raises(InputError, match="duplicate part ids"):
+        rca.analyze(spark.createDataFrame(table), "eol.result", part_id="press.machine")
+
+
+def test_the_stages_agree(spark):
+    table = visits(
+        visit("R1", "wind", 0, parents=["WIRE-7"], tension=11),
+        visit("P1", "eol", 3, {"result": "NOK"}, parents=["R1"]),
+        visit("P1", "repair", 4, minutes=9),
+        visit("P2", "eol", 5, {"result": "OK"}),
+    )
+    frame = spark.createDataFrame(table)
+    size = [rca.extractor(lambda graph: {"size": 1 / (len(graph) - 1)})]
+
+    assert [list(each.edges) for each in rca.part_graphs(frame)] == [
+        list(each.edges) for each in rca.part_graphs(table)
+    ]
+    for stage in (
+        lambda each: rca.extract_features(each, size),
+        lambda each: rca.feature_matrix(each, "eol.result", extractors=size),
+    ):
+        assert stage(frame).toArrow().to_pylist() == stage(table).to_pylist()
