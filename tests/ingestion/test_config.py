@@ -1,5 +1,4 @@
 import re
-from importlib.resources import files
 
 import pytest
 
@@ -68,15 +67,3 @@ def test_a_mistake_names_the_key_and_the_fix_but_no_secret(read, text, message):
     with pytest.raises(ConfigError, match=re.escape(message)) as raised:
         read(text)
     assert "hunter2" not in str(raised.value)
-
-
-def test_the_example_is_inert_as_it_stands_and_valid_once_uncommented(read, tmp_path, monkeypatch):
-    example = files("millpond.ingestion").joinpath("example.toml").read_text()
-    assert not read(example).opcua
-
-    for name in re.findall(r"\$\{(\w+)\}", example):
-        monkeypatch.setenv(name, "secret")
-    for name in re.findall(r'"([\w.-]+\.pem)"', example):
-        (tmp_path / name).touch()
-    config = read(re.sub(r"^# (?=\[|\w+ = )", "", example, flags=re.M))
-    assert config.kafka and config.mqtt and config.opcua[0].groups

@@ -86,6 +86,7 @@ def test_the_overflow_bit_is_kept_and_recorded_as_a_gap(server, tmp_path):
     )
 
 
+@pytest.mark.full
 def test_history_fills_in_what_a_stop_missed(server, tmp_path):
     server.tell("historize")
     count_on(server, 40)

@@ -56,6 +56,7 @@ class Feed:
         stored: set[int] = set()
         saved = time.monotonic()
         while await self._wait_for_room(stop):
+            is_last = stop.is_set()  # Only a request sent after the stop brings all before it.
             arguments = self._subscription, self._progress.next_sequence, stored
             delivery = await publishing.receive(self._session, *arguments)
             self.has_delivered = True
@@ -66,7 +67,7 @@ class Feed:
                 saved = time.monotonic()
             stored = delivery.sequences
             if not delivery.has_more:
-                if stop.is_set() and self._ledger.cause is None:
+                if is_last and self._ledger.cause is None:
                     return
                 # Asking at once would only get a second, small delivery from some servers.
                 pause = _PAUSE_SHARE * self._subscription.publishing_ms / 1000

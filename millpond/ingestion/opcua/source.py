@@ -24,7 +24,7 @@ from millpond.ingestion.spool import Spool
 # Connections in a row that answer requests but never publish. That, too, is a collapse.
 _SILENCES = 2
 _LOGIN_RETRY_SECONDS = 60  # Quicker tries could lock the account.
-_STOP_SECONDS = 5
+_STOP_SECONDS = 8
 
 
 class OpcUaSource:
