@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from markupsafe import Markup
 
-from millpond.core.control_charts import ControlLimits
+from millpond.core.control_charts import RULES, ControlLimits
 from millpond.core.pages import AMBER, BAND, BLUE, GREEN, GREY, RED, Trace, chart, label
 from millpond.serving.view import Row
 
@@ -29,7 +29,12 @@ def utc_times(times: pa.ChunkedArray) -> list[str]:
 
 
 def _level(value: float, name: str, colour: str, dash: str) -> dict[str, Any]:
-    text = {"text": name, "textposition": "end", "font": {"color": colour, "size": 11}}
+    text = {
+        "text": name,
+        "textposition": "start",
+        "padding": 5,
+        "font": {"color": colour, "size": 11},
+    }
     line = {"color": colour, "width": 1.2, "dash": dash}
     span = {"xref": "paper", "x0": 0, "x1": 1, "y0": value, "y1": value}
     return {"type": "line", "line": line, "label": text | {"yanchor": "bottom"}, **span}
@@ -67,12 +72,16 @@ def individuals(
             "showlegend": False,
         }
     ]
-    for words, marked in breaks.items():
-        ring = {"size": 11, "symbol": "circle-open", "line": {"width": 2}}
-        ring["color"] = (RED, AMBER, "#7a5ea8", "#b0568c", "#5f6e7c")[len(traces) - 1]
-        if marked.any():
-            points = {"x": times[marked], "y": values[marked], "mode": "markers"}
-            traces.append({**points, "marker": ring, "name": words, "showlegend": True})
+    broken = np.array(
+        ["<br>".join(RULES[r][0] for r in breaks if breaks[r][i]) for i in range(len(values))]
+    )
+    beyond = breaks["beyond_limits"]
+    for name, colour, marked in (
+        ("Beyond the limits", RED, beyond),
+        ("Ends a run or trend", AMBER, (broken != "") & ~beyond),
+    ):
+        points = {"x": times[marked], "y": values[marked], "text": broken[marked], "name": name}
+        traces.append({**points, "mode": "markers", "marker": {"size": 7, "color": colour}})
     shapes = [
         _level(limits.upper, "+3σ", RED, "dash"),
         _level(limits.centre, "", GREEN, "solid"),
@@ -80,7 +89,7 @@ def individuals(
     ]
     room = {"include": [limits.lower - limits.sigma / 2, limits.upper + limits.sigma]}
     axis = {"autorangeoptions": room}
-    return chart(traces, height=270, shapes=shapes, yaxis=axis, showlegend=len(traces) > 1)
+    return chart(traces, height=270, shapes=shapes, yaxis=axis, showlegend=True)
 
 
 def curve(x: Sequence[float] | None, y: Sequence[float], x_title: str, height: int) -> Markup:
@@ -126,7 +135,11 @@ def shot(cycle: Row, channel: str, usual: Row | None, height: int) -> Markup:
     lines = [{"mode": "lines", **trace} for trace in traces]
     axis = {"title": {"text": "Seconds since the shot began"}}
     legend = {"traceorder": "normal"}
-    room = {} if height > 300 else {"margin": _TIGHT, "showlegend": False}
+    room: dict[str, Any] = {} if height > 300 else {"margin": _TIGHT, "showlegend": False}
+    # Where the curve is steep its band is very tall, and would flatten all the rest.
+    drawn = np.concatenate([values, np.array(usual["usual"] if usual else [], float)])
+    if len(drawn := drawn[np.isfinite(drawn)]) and (margin := np.ptp(drawn) / 8):
+        room["yaxis"] = {"range": [drawn.min() - margin, drawn.max() + margin]}
     return chart(lines, height=height, xaxis=axis, legend=legend, **room)
 
 

@@ -10,7 +10,7 @@ from millpond.serving.pages.rendering import Offset, link, page, paged
 from millpond.serving.parameters import Instant, Seen, Settings, Text, WallBetween
 from millpond.serving.queries import cycles, images
 
-UNUSUAL = 3.0  # A usual shot's distance is about 1.
+UNUSUAL = 2.0  # A usual shot's distance is about 1.
 CHARTED_CYCLES = 2000
 CHARTED_SIGNALS = 12
 
@@ -30,7 +30,7 @@ def machine_cycles(
     if not machines:
         return page(request, "cycles", machines=[])
     asset = asset or next(iter(machines))
-    start, end = span.or_last(timedelta(days=1), machines.get(asset) or max(machines.values()))
+    start, end = span.or_last(timedelta(days=7), machines.get(asset) or max(machines.values()))
     newest = view.query(f"""
         SELECT start_time, distance FROM ({cycles.listing(view, asset, start, end)})
         WHERE distance IS NOT NULL LIMIT {CHARTED_CYCLES}""")

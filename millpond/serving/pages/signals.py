@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow.compute as pc
 from fastapi import APIRouter, Request, Response
 
-from millpond.core.control_charts import RULES, capability, control_limits, rule_breaks
+from millpond.core.control_charts import capability, control_limits, rule_breaks
 from millpond.pipelines.reader import literal
 from millpond.serving.pages import charts
 from millpond.serving.pages.rendering import page
@@ -85,7 +85,7 @@ def _shown(view: View, chosen: signals.Selection, unit: str) -> dict[str, Any]:
     newest = newest.filter(pc.is_finite(newest["number"]))
     values = newest["number"].to_numpy()
     if control := control_limits(values):
-        breaks = {RULES[name][0]: marks for name, marks in rule_breaks(values, control).items()}
+        breaks = rule_breaks(values, control)
         shown["control"] = {
             "chart": charts.individuals(newest, zone, control, breaks),
             "limits": control,

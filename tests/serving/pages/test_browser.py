@@ -64,7 +64,7 @@ def test_an_alert_leads_to_a_finding_to_a_part_to_its_shot_curve(spark, visit):
 
         tab.goto("/alerts?kind=unusual_image")
         tab.locator(".alerts a").first.click()
-        tab.wait_for_url("**/cycle?*")
+        tab.wait_for_url(re.compile(r"/cycle\?"))
         assert tab.locator("figure img").evaluate("image => image.naturalWidth") > 0
 
         tab.goto("/findings")
