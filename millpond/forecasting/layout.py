@@ -11,7 +11,7 @@ from millpond.core.errors import InputError
 from millpond.core.tables import find_column, match_column, try_times
 from millpond.core.tables.times import AMBIGUOUS
 from millpond.forecasting.arrays import Floats
-from millpond.forecasting.hierarchy import Structure, parse_structure
+from millpond.forecasting.hierarchy import TOTAL, Structure, parse_structure
 
 type Names = str | Sequence[str]
 type Hierarchies = str | Mapping[str, str]
@@ -61,7 +61,7 @@ class Layout:
     @property
     def labels(self) -> list[str]:
         """The keys' names in the result."""
-        taken = (*RESERVED, "kpi") if len(self.kpis) > 1 else RESERVED
+        taken = (*RESERVED, TOTAL, *(["kpi"] if len(self.kpis) > 1 else []))
         return [f"{key}_key" if key.lower() in taken else key for key in self.keys]
 
     @property

@@ -99,7 +99,7 @@ def _patterns(
                     pairs += weights[t] > 0
                 slope = min(max(cross / square, 0.0), 1.0)
                 explained = (2 * slope * cross - slope * slope * square) / total
-                if explained <= best:
+                if explained <= best + 1e-9:  # With two cycles all memories tie.
                     continue
                 best = explained
                 cycles = max(length / season, 2.0)

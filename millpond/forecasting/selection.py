@@ -21,6 +21,8 @@ type UserModel = Callable[[Floats, int, int], ArrayLike]
 
 REGULAR, INTERMITTENT, SHORT, CONSTANT, DEAD = KINDS = range(5)
 SHORT_PERIODS = 6
+# Demand that lasts this many periods at a time, on average, has stopped rather than being sparse.
+_STEADY_SPELL = 8
 _STATUS = {
     SHORT: f"short history: {SHORT_PERIODS} periods or fewer",
     DEAD: "inactive: forecast as zero",
@@ -87,12 +89,20 @@ def prepare(history: Floats, calendar: Calendar) -> tuple[Batch, Floats, Integer
     )  # fmt: skip
     batch, factors = adjust_for_calendar(raw, calendar)
     kinds = np.full(len(batch), REGULAR)
-    # Syntetos and Boylan's cut-off: 1.32 periods between demands.
-    kinds[(batch.zero_share > 1 - 1 / 1.32) & (batch.pattern.strength < 0.4)] = INTERMITTENT
+    kinds[_intermittent(batch)] = INTERMITTENT
     kinds[((raw.values == raw.values[:, -1:]) | ~raw.alive).all(axis=1)] = CONSTANT
     kinds[batch.lengths <= SHORT_PERIODS] = SHORT
     kinds[~values[:, -max(frequency.per_year, 2) :].any(axis=1)] = DEAD
     return batch, factors * size, kinds
+
+
+def _intermittent(batch: Batch) -> Flags:
+    """Are there many zeros, which neither the season nor a long pause explains?"""
+    busy = batch.values != 0
+    spells = (busy[:, 1:] & ~busy[:, :-1]).sum(axis=1) + busy[:, 0]
+    # Syntetos and Boylan's cut-off: 1.32 periods between demands.
+    sparse = (batch.zero_share > 1 - 1 / 1.32) & (busy.sum(axis=1) < _STEADY_SPELL * spells)
+    return np.asarray(sparse & (batch.pattern.strength < 0.4))
 
 
 def _launches(values: Floats, starts: Integers) -> Integers:
@@ -123,6 +133,7 @@ def fit(history: Floats, calendar: Calendar, recipe: Recipe) -> Fits:
         mean[rows], model[rows] = _combine(forecasts, weights, part)
         if kind == REGULAR:
             members = {name: each * future[rows] for name, each in forecasts.items()}
+    status[(kinds == REGULAR) & ~batch.values[:, -2:].any(axis=1)] = "zero of late"
     status[model == ""] = "model failed: too little history for it"
     model[model == ""] = "naive"
 

@@ -40,6 +40,13 @@ def test_reconciling_revives_no_dead_product(method):
     assert_coherent(rows, ["item"])
 
 
+@pytest.mark.parametrize("idle", [4, 9])
+def test_a_product_that_has_just_stopped_is_near_zero_and_flagged(idle):
+    rows = alone([*near(100, 24)] + [0] * idle)
+    assert rows.forecast.max() < 10
+    assert set(rows.status) == {"zero of late"}
+
+
 def test_a_constant_stays_that_constant():
     np.testing.assert_allclose(alone([7.25] * 30).forecast, 7.25)
 
@@ -136,11 +143,13 @@ def test_the_unit_does_not_change_the_shape(scale):
 
 
 def test_keys_are_kept_as_typed(millpond, tmp_path):
-    ledger({key: near(5, 12) for key in ("007", "7", "NA", "1e3")}).to_csv(tmp_path / "in.csv")
+    ledger({key: near(5, 12) for key in ("007", "7", "NA", "na", "1e3")}).to_csv(
+        tmp_path / "in.csv"
+    )
     options = ["--time", "date", "--value", "value", "--keys", "item", "--horizon", 1]
     assert millpond("forecast", tmp_path / "in.csv", *options, "--out", tmp_path).returncode == 0
     rows = pd.read_csv(tmp_path / "forecast.csv", dtype=str, keep_default_na=False)
-    assert rows.item.tolist() == ["007", "1e3", "7", "NA"]
+    assert rows.item.tolist() == ["007", "1e3", "7", "NA", "na"]
 
 
 amounts = st.sampled_from([0, 0, 1, 2, 50, -3, 1e6, 1e-3, np.nan]) | st.floats(1, 200)

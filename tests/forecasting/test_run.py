@@ -116,6 +116,11 @@ def test_intervals_hold_their_share_after_reconciliation(level):
         (SALES, {"model": lambda history: history}, "function of"),
         (SALES, {"horizon": 40, "backtest": True}, "needs 54"),
         (SALES, {"value": "region"}, "not a number"),
+        (
+            SALES.assign(region=["north", *SALES.region[1:]]),
+            {"keys": "product,region"},
+            "also written",
+        ),
         (SALES[:0], {}, "no numbers"),
         (SALES.assign(margin=0.3), {"value": "margin", "hierarchy": HIERARCHY}, "ratio"),
         (SALES.assign(margin=0.3), {"value": "margin", "keys": "region"}, "ratio"),

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from millpond.core.errors import InputError
 from millpond.forecasting import cleaning, hierarchy
 from millpond.forecasting.arrays import Floats
 from millpond.forecasting.hierarchy import Hierarchy, Structure
@@ -17,9 +16,8 @@ from millpond.forecasting.layout import ANY, Layout
 from millpond.forecasting.ledger import COUNTS
 from millpond.forecasting.packing import pack, unpack
 from millpond.forecasting.periods import DAILY
+from millpond.forecasting.stages.checks import refuse_respelled_keys, refuse_subtotals
 from millpond.forecasting.stages.plan import Plan
-
-_SUBTOTAL = r"(?i)^((grand |sub-?)?totals?|gesamt(ergebnis|summe)?|summe?|all)$"
 
 
 def assemble(leaves: pa.Table, plan: Plan) -> pa.Table:
@@ -36,10 +34,11 @@ def assemble(leaves: pa.Table, plan: Plan) -> pa.Table:
     holidays = np.zeros(calendar.length, bool)
     if calendar.frequency == DAILY and calendar.workdays is not None:
         holidays = calendar.workdays[: calendar.length] == 0
+    refuse_respelled_keys(leaves, layout, values[:, 0])
+    if tree.aggregates:
+        refuse_subtotals(leaves, layout, values[:, 0])
     tables = []
     for measure in range(len(layout.measures)):
-        if tree.aggregates:
-            _refuse_subtotals(leaves, layout, values[:, measure])
         actuals = _with_sums(tree, values[:, measure, 0 if plan.backtest else -plan.recent :])
         history = np.ascontiguousarray(values[:, measure, : calendar.length])
         gappy, spiky = cleaning.clean(history, calendar.frequency, holidays)
@@ -108,25 +107,6 @@ def _with_sums(tree: Hierarchy, leaves: Floats) -> Floats:
             sums[tree.sums @ (1.0 - unknown) == 0] = np.nan
         nodes[: tree.aggregates, first : first + 16] = sums
     return nodes
-
-
-def _refuse_subtotals(leaves: pa.Table, layout: Layout, values: Floats) -> None:
-    """Stop at rows called Total that hold the sum of the others, as they would count twice."""
-    for key, slot in zip(layout.keys, layout.slots, strict=True):
-        if words := pc.unique(leaves[slot]).filter(
-            pc.match_substring_regex(pc.unique(leaves[slot]), _SUBTOTAL)
-        ):
-            marked = pc.is_in(leaves[slot], words).to_numpy()
-            totals, parts = np.nansum(values[marked]), np.nansum(values[~marked])
-            if (
-                parts
-                and round(totals / parts)
-                and abs(totals / parts - round(totals / parts)) < 0.005
-            ):
-                raise InputError(
-                    f"The rows with {key} '{words[0]}' hold the sum of the other rows, and would "
-                    "count twice. Remove them: totals are worked out from the hierarchy."
-                )
 
 
 def _lots(nodes: pa.Table, layout: Layout, measure: int) -> np.ndarray:
