@@ -82,14 +82,13 @@ def _events(load: Load, kind: _Kind, since: str) -> Iterator[Event]:
     """Yield a table's rows, those of one minute as one event."""
     from pyspark.sql import functions as F
 
+    rows = load.lake.read(kind.table)
     start, end = F.unix_micros(F.expr(kind.start)), F.unix_micros(F.expr(kind.end))
     # The minute that `since` falls in is read whole, so that an event never depends on it.
     recent = f"{kind.where} AND {kind.end} >= {since} - INTERVAL 1 MINUTE"
     worst = F.min(F.expr(f"struct(-{kind.excess} AS order, coalesce({kind.detail}, '') AS detail)"))
-    minutes = (
-        load.lake.read(kind.table)
-        .where(recent)
-        .groupBy("asset", F.expr(kind.source).alias("subject"), F.floor(end / 60e6))
+    minutes = rows.where(recent).groupBy(
+        "asset", F.expr(kind.source).alias("subject"), F.floor(end / 60e6)
     )
     found = minutes.agg(F.min(start), F.max(end), F.count("*"), worst).collect()
     for asset, source, _, first, last, count, (order, detail) in found:
