@@ -3,6 +3,7 @@ import shutil
 import sqlite3
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 from deltalake import DeltaTable
 
@@ -77,7 +78,7 @@ def test_a_database_is_read_and_written(forecast, tmp_path):
     database = sqlite3.connect(tmp_path / "plan.db")
     assert database.execute("SELECT count(*) FROM value_forecast").fetchone() == (18,)
     database.close()
-    assert len(DeltaTable(tmp_path / "out" / "forecast.delta").to_pyarrow_table()) == 18
+    assert len(pa.table(DeltaTable(tmp_path / "out" / "forecast.delta").scan())) == 18
 
 
 def test_the_workbook_has_fiscal_years_from_actuals_and_forecasts(forecast, tmp_path):

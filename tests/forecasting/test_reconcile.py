@@ -97,7 +97,7 @@ def leaves_of(rows, period="2027-02-01"):
 def test_pins_hold_and_the_rest_moves_in_proportion(pins, expected):
     rows = pinned(*pins)
     held = rows[rows.status.str.contains("pinned") & (rows.period == "2027-02-01")]
-    assert held.forecast.tolist() == pytest.approx([pin[2] for pin in pins], rel=1e-11, abs=1e-9)
+    assert held.forecast.tolist() == [pin[2] for pin in pins]
     assert rows.forecast.min() >= 0
     assert expected is None or leaves_of(rows) == pytest.approx(expected, rel=1e-9)
     assert leaves_of(rows, "2027-01-01") == pytest.approx(list(SIZES.values()))

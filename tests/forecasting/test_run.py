@@ -54,9 +54,11 @@ def test_each_company_has_its_own_structure_and_total():
 def test_a_ratio_is_its_numerator_over_its_denominator_at_every_level():
     table = ledger({"big": near(1000, 36), "small": near(10, 36, seed=1)})
     table["good"] = table.value * np.where(table.item == "big", 0.9, 0.5) * near(1, 72, 0.01, 2)
+    table.loc[40, "value"] *= 100
     rows = run(table, value="good,value,good/value", hierarchy="item").to_pandas()
     good, total, ratio = (rows[rows.kpi == kpi] for kpi in ("good", "value", "good/value"))
     np.testing.assert_allclose(ratio.forecast, good.forecast.to_numpy() / total.forecast)
+    assert set(ratio[ratio.item == "small"].status) == {"outlier replaced"}
     assert ratio.forecast[:6].between(0.88, 0.91).all()
     assert (ratio.upper - ratio.lower).between(0.003, 0.06).all()
 

@@ -64,6 +64,8 @@ def _settle_measure(rows: pa.Table, tree: Hierarchy, measure: int, plan: Plan) -
         )
     if plan.method != "none":
         forecast[:count] = tree.sums @ leaves
+    if own:  # As typed, not off in the last digit.
+        forecast[own.nodes, own.steps] = own.values
     return _Measure(rows, forecast, status, len(own.nodes) if own else 0)
 
 
@@ -93,6 +95,9 @@ def _kpi(kpi: Kpi, measures: list[_Measure], plan: Plan) -> pa.Table:
         ceiling = np.where((ratios > 1).any(axis=1, keepdims=True), np.inf, 1.0)
         forecast = np.minimum(forecast, ceiling)
         actuals, weights = pack(ratios), pack(np.hstack([past, bottom.forecast]))
+        status = pc.if_else(
+            pc.equal(status, bottom.status), status, join_notes(status, bottom.status)
+        )
         status = pc.if_else(np.isnan(forecast).any(axis=1), "the denominator is zero", status)
     lower, upper = forecast - reach, np.minimum(forecast + reach, ceiling)
     np.maximum(lower, np.minimum(forecast, 0), out=lower, where=unsigned)
