@@ -1,6 +1,6 @@
 """How often the planted cause comes first, and how often a cause is reported where there is none.
 
-python -m benchmarks.rca_accuracy [--full] [--seed N]
+python -m benchmarks.rca_accuracy [--full] [--seed N] [--runs N] [--large-runs N]
 """
 
 import sys
@@ -17,8 +17,12 @@ from millpond import rca
 from millpond.core.tables import read_table
 from millpond.simulation.traps import FAIL, NO_CAUSE, TARGET, TRAPS, Trap, is_found, simulate_trap
 
-# Development used seeds below 10,000.
-SEED = int(sys.argv[sys.argv.index("--seed") + 1]) if "--seed" in sys.argv else 100_000
+
+def option(name: str, default: int) -> int:
+    return int(sys.argv[sys.argv.index(name) + 1]) if name in sys.argv else default
+
+
+SEED = option("--seed", 100_000)  # Development used seeds below 10,000.
 
 
 def compare(what: str, traps: Iterator[tuple[str, Trap]], goal: str, *, peer: bool = True) -> None:
@@ -33,7 +37,9 @@ def compare(what: str, traps: Iterator[tuple[str, Trap]], goal: str, *, peer: bo
     for kind, runs in results.items():
         ours, reported, theirs = np.sum(runs, axis=0)
         beside = f", peer {theirs}" if peer else ""
-        print(f"  {kind:30} of {len(runs)}: first {ours}, as a cause {reported}{beside}")
+        print(
+            f"  {kind:30} of {len(runs)}: first {ours}, as a cause {reported}{beside}", flush=True
+        )
     ours, _, theirs = 100 * np.concatenate(list(results.values())).mean(axis=0)
     record(what, ours, "% of runs", rca_peer.NAME * peer, theirs if peer else None, goal)
 
@@ -82,16 +88,16 @@ def _same(first: np.ndarray, second: np.ndarray) -> bool:
 
 
 def main() -> None:
-    goal = "at least 92, with half the peer's misses"
-    traps = simulated(list(TRAPS), 15 if FULL else 2, 10_000)
-    compare("RCA: cause first, 10,000 parts", traps, goal)
-    false_alarms(100 if FULL else 15, 10_000)
-    if (DATA / "secom.csv.gz").exists():
-        compare("RCA: cause first in SECOM", planted_in_secom(60 if FULL else 6), "at least 85")
-    if FULL:
-        traps = simulated(list(TRAPS), 1, 500_000)
+    if runs := option("--runs", 12 if FULL else 2):
+        traps = simulated(list(TRAPS), runs, 10_000)
+        compare("RCA: cause first, 10,000 parts", traps, "at least 92, with half the peer's misses")
+        false_alarms(8 * runs, 10_000)
+        if (DATA / "secom.csv.gz").exists():
+            compare("RCA: cause first in SECOM", planted_in_secom(6 * runs), "at least 85")
+    if runs := option("--large-runs", 2 if FULL else 0):
+        traps = simulated(list(TRAPS), runs, 500_000)
         compare("RCA: cause first, 500,000 parts", traps, "at least 92", peer=False)
-        false_alarms(10, 500_000)
+        false_alarms(3 * runs, 500_000)
 
 
 if __name__ == "__main__":

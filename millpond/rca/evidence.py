@@ -30,7 +30,8 @@ class Finding:
     For a numeric result, `mean_in` and `mean_out` stand in place of the failure rates and excess.
     `onset` and `until` bound the time in which its failures are concentrated; None means from the
     start, or to the end. `later` holds the rates inside and outside over the last third of that
-    time's parts. `affected` lists the parts inside the rule, for causes only.
+    time's parts. `affected` lists the parts inside the rule, and leads have
+    neither that nor charts.
     """
 
     rank: int
@@ -57,7 +58,7 @@ class Finding:
     trial: str
     affected: pa.Table | None
     curves: tuple[Curve, ...]
-    timeline: Timeline
+    timeline: Timeline | None
     definition: Rule
 
 
@@ -131,7 +132,7 @@ def describe(
         trial=_trial(suspect, columns, y, mean_in, mean_out, binary),
         affected=affected,
         curves=curves(rule, columns, y, weight) if is_cause else (),
-        timeline=timeline(time, y, weight, inside),
+        timeline=timeline(time, y, weight, inside) if is_cause else None,
         definition=rule,
     )
 
@@ -160,8 +161,8 @@ def wilson(rate: Floats, parts: Floats) -> tuple[Floats, Floats]:
 
 def _means(y: Floats, weight: Floats, inside: Mask) -> tuple[float, float]:
     first, second = (
-        float(np.average(y[side], weights=weight[side])) if side.any() else math.nan
-        for side in (inside, ~inside)
+        float(side @ y / side.sum()) if side.any() else math.nan
+        for side in (weight * inside, weight * ~inside)
     )
     return first, second
 

@@ -13,7 +13,7 @@ from millpond.core.pages import AMBER, BAND, BLUE, GREY, RED, Trace, chart, labe
 from millpond.rca.columns import Ints
 from millpond.rca.evidence import Finding, wilson
 from millpond.rca.findings import Findings
-from millpond.rca.profiles import Curve, timeline
+from millpond.rca.profiles import Curve, Timeline, timeline
 
 MOST_LISTED = 200  # names for each reason to set features aside
 _MOST_MODES = 12
@@ -79,8 +79,8 @@ class _View:
             showlegend=len(finding.curves) > 1,
         )
 
-    def against_time(self, finding: Finding) -> Markup:
-        line, x = finding.timeline, self._times(finding.timeline.time)
+    def against_time(self, line: Timeline) -> Markup:
+        x = self._times(line.time)
         share = {"type": "bar", "x": x, "y": line.share, "name": "Share of parts inside"}
         traces: list[Trace] = [{**share, "yaxis": "y2", "marker": {"color": BAND}}]
         for name, y, colour in (("Inside", line.mean_in, RED), ("Outside", line.mean_out, BLUE)):

@@ -23,6 +23,7 @@ FEWEST_FAILURES = 8
 FEWEST_PARTS = 20
 _COMPARISONS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
 _FAILURE_MODE = re.compile(r"defect|fail|fault|error|reason|mode|reject", re.IGNORECASE)
+_BOOLEANS = {"1": "true", "0": "false", "true": "1", "false": "0"}
 _PASSES = {"ok", "io", "i.o.", "pass", "passed", "good", "none", "no", "false", "0"}
 
 type Fail = str | float | bool | None
@@ -170,7 +171,7 @@ def _equals(column: Column, wanted: str, name: str) -> Mask:
     known = {column.spell(each): each for each in np.unique(column.values) if each == each}
     folded = {text.casefold(): value for text, value in known.items()}
     text = wanted.strip().casefold()
-    for spelling in (text, text.removesuffix(".0"), {"1": "true", "0": "false"}.get(text)):
+    for spelling in (text, text.removesuffix(".0"), _BOOLEANS.get(text)):
         if spelling in folded:
             return np.asarray(column.values == folded[spelling])
     raise InputError(f"'{name}' is never '{wanted}'. {suggest(wanted, known)}")

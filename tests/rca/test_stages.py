@@ -161,6 +161,12 @@ def test_a_matrix_can_be_analysed_as_it_is():
     assert "may follow" not in finding.rule
 
 
+def test_two_spellings_of_a_station_are_refused():
+    table = visits(visit("A", "eol", 0, {"result": "OK"}), visit("B", "EOL", 1, {"result": "OK"}))
+    with pytest.raises(InputError, match="spelled 'EOL' and 'eol'"):
+        rca.feature_matrix(table, "eol.result")
+
+
 def test_a_wide_table_has_no_graphs():
     with pytest.raises(InputError, match="needs the visits shape"):
         next(rca.part_graphs(pa.table(wide_columns())))

@@ -51,5 +51,5 @@ def split_values(recorded: pa.Array) -> tuple[Floats, pa.Array]:
     """Return the values that are numbers, and the others as text."""
     if values.is_number(recorded.type):
         return values.as_floats(recorded), pa.nulls(len(recorded), pa.string())
-    parsed = try_numbers(recorded.cast(pa.string()))
+    parsed = try_numbers(recorded.cast(pa.string()), usual=".")
     return values.as_floats(parsed.values), arrays.null_where(cells.tidy(recorded), ~parsed.bad)

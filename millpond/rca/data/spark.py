@@ -49,10 +49,7 @@ def standardized(frame: DataFrame, found: dict[str, str], reading: Reading) -> D
         elif name != "value":
             column = column.cast(_MAP_TYPES.get(name, "array<string>"))
         columns[name] = column
-    frame = frame.select(*(column.alias(name) for name, column in columns.items()))
-    for name in (*REQUIRED, "name"):
-        frame = frame.where(F.col(name).isNotNull()) if name in columns else frame
-    return frame
+    return frame.select(*(column.alias(name) for name, column in columns.items()))
 
 
 class SparkVisits(Visits):
@@ -60,9 +57,16 @@ class SparkVisits(Visits):
 
     table: DataFrame
 
+    def __init__(self, frame: DataFrame, reading: Reading) -> None:
+        super().__init__(frame, reading)
+        self.all_rows = frame
+        for name in (*REQUIRED, "name")[: 3 + self.is_long]:
+            self.table = self.table.where(F.col(name).isNotNull())
+
     def distinct(self, column: str) -> pa.Array:
-        """Return a column's distinct values."""
-        return arrays.whole(self.table.select(column).distinct().toArrow()[0]).cast(pa.string())
+        """Return a column's distinct values, reading no other column."""
+        found = self.all_rows.select(column).distinct().toArrow()[0]
+        return arrays.whole(found.drop_null()).cast(pa.string())
 
     def joinings(self) -> pa.Table:
         """Return the visits that have parents."""

@@ -139,7 +139,7 @@ def recorded_names(features: Iterable[str]) -> set[str]:
 
 
 def _if_numbers(texts: pa.Array) -> Floats | None:
-    if try_numbers(texts[:: len(texts) // _MANY_VALUES]).bad.mean() > 0.2:
+    if try_numbers(texts[:: len(texts) // _MANY_VALUES], usual=".").bad.mean() > 0.2:
         return None
-    parsed = try_numbers(texts)
+    parsed = try_numbers(texts, usual=".")
     return as_floats(parsed.values) if parsed.bad.mean() < 0.2 else None

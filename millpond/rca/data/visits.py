@@ -1,5 +1,6 @@
 """The visits shape, in which a row is a part at a station, and the long shape by way of it."""
 
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -184,9 +185,16 @@ class Visits:
 
     @cached_property
     def _stations(self) -> list[str]:
-        if found := sorted(self.distinct("station").to_pylist()):
-            return found
-        raise InputError("The table has no rows with a part id, a station and a time.")
+        spellings: dict[str, str] = {}
+        for name in sorted(self.distinct("station").to_pylist()):
+            plain = unicodedata.normalize("NFKC", name).casefold().strip(" .")
+            if (other := spellings.setdefault(plain, name)) != name:
+                raise InputError(
+                    f"One station is spelled '{other}' and '{name}'. Make them the same."
+                )
+        if not spellings:
+            raise InputError("The table has no rows with a part id, a station and a time.")
+        return list(spellings.values())
 
     @cached_property
     def _links(self) -> genealogy.Links | None:

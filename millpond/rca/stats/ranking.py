@@ -43,7 +43,8 @@ def rank(study: Study) -> list[Suspect]:
     listed = {name for each in causes for name in (*each.rule.features, *each.twins)}
     leads = [each for each in leads if each.rule.features[0] not in listed]
     listed |= {each.rule.features[0] for each in leads}
-    return causes + [*leads, *_leads(given, listed)][:LEADS]
+    leads += _leads(given, listed)
+    return causes + [each for each in leads if _is_worse(study, each)][:LEADS]
 
 
 def symptoms(study: Study) -> list[Suspect]:
@@ -54,6 +55,12 @@ def symptoms(study: Study) -> list[Suspect]:
         for feature, name in enumerate(study.names)
     )
     return sorted((each for each in found if each.log_p < np.log(1e-3)), key=lambda s: s.log_p)
+
+
+def _is_worse(study: Study, suspect: Suspect) -> bool:
+    """With next to no evidence, a rule may hold no parts, or ones that do better."""
+    inside, y = study.inside(suspect.rule), study.response.y
+    return bool(0 < inside.sum() < len(y) and y[inside].mean() > y.mean())
 
 
 def _without(study: Study, cause: Suspect, causes: list[Suspect]) -> Given:
@@ -129,7 +136,7 @@ def _upstream(given: Given, causes: list[Suspect]) -> list[Suspect]:
     listed = {name for each in causes for name in (*each.rule.features, *each.twins)}
     for feature in np.argsort(start.scan.log_p, kind="stable")[:40].tolist():
         name = study.names[feature]
-        later = [each for each in causes if _place(study, each) > study.place(name)]
+        later = [each for each in causes if study.comes_before(name, each.rule)]
         if start.scan.log_p[feature] > np.log(0.003) or name in listed or not later:
             continue
         links = [study.correlations(each.rule)[feature] for each in later]
@@ -149,7 +156,7 @@ def _upstream(given: Given, causes: list[Suspect]) -> list[Suspect]:
             follower = " & ".join(later[int(np.argmax(links))].rule.features)
             note = f"It comes before {follower} and moves with it, so it may be the root."
             found.append(replace(suspect, note=note))
-    return sorted(found, key=lambda each: (_place(study, each), each.log_p))
+    return sorted(found, key=lambda each: (np.nan_to_num(_place(study, each)), each.log_p))
 
 
 def _with_assignments(study: Study, causes: list[Suspect]) -> list[Suspect]:

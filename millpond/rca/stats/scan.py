@@ -54,7 +54,9 @@ def scan(
     squares[:, :RUNS] = bennett(residuals @ MEMBERS.T, variance, background.skew * (1 - 2 * inside))
     for shape, table in ((TREND, binned.scores), (BOWL, binned.scores**2)):
         centred = table - (table * weights).sum(axis=1, keepdims=True) / total
-        second, third = ((centred**k * weights).sum(axis=1, keepdims=True) for k in (2, 3))
+        second, third = (
+            (each * centred**2).sum(axis=1, keepdims=True) for each in (weights, weights * centred)
+        )
         score = (centred * residuals).sum(axis=1, keepdims=True)
         jump = background.skew * third / (second + 1e-12)
         squares[:, [shape]] = bennett(score, second * share, jump)

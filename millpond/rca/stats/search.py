@@ -76,7 +76,8 @@ def lot_suspects(given: Given) -> Iterator[Suspect]:
     study = given.study
     for name, worst in given.worst_lots.items():
         suspect = Suspect(Rule((Condition(name, levels=worst.levels),)), "lead", worst.log_p)
-        if worst.log_p < np.log(LOT_ALPHA / len(study.lots)):
+        # Only a column whose lots really differ uses up its allowance, and few do at once.
+        if worst.log_p < np.log(LOT_ALPHA / np.sqrt(len(study.lots))):
             firm = log_p(given.local.test(study.signal(suspect.rule))) < np.log(1e-3)
             is_mixed = firm and not study.is_slow(name)
             suspect = replace(suspect, verdict="supported" if is_mixed else "coincides")

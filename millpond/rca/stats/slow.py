@@ -42,14 +42,20 @@ def profiles(binned: Binned, period: int) -> Profiles:
     tables = np.vstack([MEMBERS, np.eye(BINS)[[MISSING]], np.zeros((2, BINS))])
     rows: list[tuple[Floats, Ints, Ints, Floats]] = []
     for feature, counts in enumerate(binned.counts):
-        by_period = np.bincount(cell + binned.codes[feature], minlength=count * BINS)
+        cells = np.bincount(cell + binned.codes[feature], minlength=count * BINS)
+        by_period = cells.reshape(count, BINS)
+        # If no bin's parts bunch in time, neither do those of any shape.
+        by_part = (by_period.T**2 @ (1 / periods.sizes)) / np.maximum(counts, 1)
+        bunching = (by_part - (counts + count) / parts)[counts > count].sum()
+        if bunching < SLOW_SHARE / 2 and rows:
+            continue
         tables[TREND] = binned.scores[feature]
         shapes = np.flatnonzero(binned.log_priors[feature, : TREND + 1] > _COMMON)
         values = tables[shapes]
         mean = values[:, :MISSING] @ counts[:MISSING] / max(parts - counts[MISSING], 1)
         values[:, MISSING] = np.where(shapes == ABSENT, 1, mean)
         values -= (values @ counts / parts)[:, None]
-        series = values @ by_period.reshape(count, BINS).T / periods.sizes
+        series = values @ by_period.T / periods.sizes
         share = series**2 @ periods.sizes / (values**2 @ counts + 1e-9) - count / parts
         slow = share > SLOW_SHARE
         rows.append((series[slow], np.full(slow.sum(), feature), shapes[slow], share[slow]))

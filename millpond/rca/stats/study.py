@@ -137,6 +137,13 @@ class Study:
             self._correlations[rule] = np.sqrt(np.clip(share, 0, 1))
         return self._correlations[rule]
 
+    def comes_before(self, name: str, rule: Rule) -> bool:
+        """Whether a feature is upstream of a rule. With no stations, the columns' order says."""
+        if self.order:
+            return any(self.place(name) < self.place(other) for other in rule.features)
+        names = list(self.columns)
+        return any(names.index(name) < names.index(other) for other in rule.features)
+
     def place(self, name: str) -> float:
         """Return the place on the line of a feature's station, or NaN if it has none."""
         return self.order.get(self.columns[name].station, np.nan)
