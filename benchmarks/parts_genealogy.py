@@ -155,8 +155,8 @@ def main(folder: Path) -> None:
     spark = session(jars.DELTA)
     small, large = Plant(folder / "small", spark), Plant(folder / "large", spark)
     small.run(SMALL)
-    backfill = large.run(BACKFILL)
-    record(f"Refine {BACKFILL:,} messages", BACKFILL / backfill.wall, "messages/s", goal="50,000")
+    backfill, goal = large.run(BACKFILL), "50,000" if FULL else ""
+    record(f"Refine {BACKFILL:,} messages", BACKFILL / backfill.wall, "messages/s", goal=goal)
     record(f"Refine {BACKFILL:,} messages", BACKFILL / backfill.cpu, "messages/CPU s")
     if LARGE > BACKFILL:
         large.run(LARGE - BACKFILL)

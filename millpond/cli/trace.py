@@ -64,6 +64,7 @@ def command(
         raise InputError("--at is for a backward trace. Use --from and --to.")
     if (start or end) and (is_backward or finding):
         raise InputError("--from and --to go with --forward or --machine.")
+    label = label and label.encode(errors="replace").decode()  # A shell can pass any bytes.
     lake = load(config).lake
     reader, zone = LakeReader(lake), ZoneInfo(lake.timezone)
     since, until = read_time(start, zone), read_time(end or at, zone, is_last=True)

@@ -17,6 +17,7 @@ from millpond.core.config import Config
 from millpond.core.errors import InputError
 from millpond.pipelines.conditions import one_of, text
 from millpond.pipelines.lake import Lake
+from millpond.pipelines.serials import with_serials_joined
 from millpond.pipelines.tables.causes import CAUSE_PARTS, CAUSES
 from millpond.pipelines.tables.parts import VISITS
 
@@ -55,7 +56,7 @@ def analyze_lake(
             "The lake has no parts yet. Send track-and-trace messages or add a "
             "[[contextualisers]] rule, then run `millpond ingest` and `millpond refine`."
         )
-    visits = lake.read(VISITS)
+    visits = with_serials_joined(lake, lake.read(VISITS))
     options = {"timezone": config.lake.timezone, "start": start, "end": end} | options
     passed_over: list[InputError] = []
     if targets is None:
@@ -67,7 +68,7 @@ def analyze_lake(
     results = rca.analyze_many(visits.drop("uid", "aid", "asset"), tests, **options)
     if passed_over and not results:
         raise passed_over[0]
-    store_findings(lake, results)
+    store_findings(lake, results, visits)
     return results
 
 
@@ -96,13 +97,18 @@ def find_tests(visits: DataFrame, fail: str | None = None) -> list[tuple[str, st
     ]
 
 
-def store_findings(lake: Lake, results: Sequence[Findings]) -> None:
-    """Put these findings, their parts and their reports in the place of their targets' last."""
+def store_findings(
+    lake: Lake, results: Sequence[Findings], visits: DataFrame | None = None
+) -> None:
+    """Put these findings, their parts and their reports in the place of their targets' last.
+
+    `visits` are those that were analysed, if not silver.visits as it is.
+    """
     if not results:
         return
     now = datetime.now(UTC)
     theirs = " OR ".join(f"target = {text(r.target)} AND fail = {text(_fail(r))}" for r in results)
-    visits = lake.read(VISITS)
+    visits = lake.read(VISITS) if visits is None else visits
     machines: dict[str, list[str]] = defaultdict(list)
     for station, asset in visits.select("station", "asset").distinct().collect():
         machines[station].append(asset)

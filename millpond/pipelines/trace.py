@@ -6,38 +6,23 @@ forward(reader, "LOT-17").finished
 """
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Protocol
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from millpond.core.config.parts import is_storage
 from millpond.core.errors import InputError, suggest
-from millpond.core.tables.arrays import from_numpy, strings, to_bytes, whole
+from millpond.core.tables.arrays import strings, whole
 from millpond.pipelines.reader import literal
 from millpond.pipelines.tables.causes import CAUSE_PARTS, CAUSES
-from millpond.pipelines.tables.parts import PART_LINKS, PART_TAGS, PARTS, PENDING, STATION_COUNTS
-from millpond.pipelines.tables.schema import Table
+from millpond.pipelines.tables.parts import PART_TAGS, PARTS, PENDING, STATION_COUNTS
+from millpond.pipelines.trace_walk import STATE, Reader, matching, no_rows, ordered_by, walk
 
-_STATE = ("uid", "aid", "asset", "product", "begin_time", "end_time", "is_scrap", "part_id")
-_LINK = ("child_uid", "parent_uid")
 _TAG = ("uid", "name", "time", "number", "text")
 _WAITING = ("uid", "aid", "asset", "time", "parent_aid")
 _UID = re.compile(r"(?:.*#)?([0-9a-f]{32})")
-_TIME_DIGITS = 6  # UIDs that share this many began within the same 17 minutes.
-_MOST_RANGES = 16  # In one condition: more cost more to plan than they save.
-
-
-class Reader(Protocol):
-    """A `LakeReader`, or anything that reads a table as it does."""
-
-    def read(
-        self, table: Table, columns: Sequence[str] | None = None, where: str | None = None
-    ) -> pa.Table: ...
 
 
 @dataclass(frozen=True)
@@ -66,7 +51,7 @@ def backward(reader: Reader, label: str, *, at: datetime | None = None) -> Trace
     states = _named(reader, label, None, at)
     if not len(states):
         raise InputError(f"No part bore the label '{label}' by {at}.")
-    found = _trace(reader, _last_states(states), is_forward=False)
+    found = _trace(reader, [_last_state(states)], is_forward=False)
     others = set(states["part_id"].to_pylist()) - set(found.parts["part_id"].to_pylist())
     note = f"{len(others):,} earlier parts bore this label. Give a time to trace one of them."
     return replace(found, notes=(note,) if others and at is None else ())
@@ -116,13 +101,13 @@ def begin_times(states: pa.Table) -> list[datetime]:
 def _named(reader: Reader, name: str, start: datetime | None, end: datetime | None) -> pa.Table:
     """Return the states that bear a label within a span, or that a UID or part id stands for."""
     label = f"aid = {literal(name.strip())}"
-    states = reader.read(PARTS, _STATE, f"{label} AND {_overlapping(start, end)}")
+    states = reader.read(PARTS, STATE, f"{label} AND {_overlapping(start, end)}")
     if not len(states) and (uid := _UID.fullmatch(name.strip())):
         column = "part_id" if "#" in name else "uid"
         where = f"{column} = {literal(uid[0])}"
         if column == "part_id":
             where += f" AND aid = {literal(uid[0][:-33])}"
-        states = reader.read(PARTS, _STATE, where)
+        states = reader.read(PARTS, STATE, where)
     if len(states) or ((start or end) and len(reader.read(PARTS, ["uid"], label))):
         return states
     waiting = reader.read(PENDING, ["kind"], f"{label} OR parent_{label}")
@@ -151,32 +136,15 @@ def _instant(time: datetime) -> str:
     return literal(time.astimezone(UTC).isoformat())
 
 
-def _last_states(states: pa.Table) -> list[str]:
-    """Return where a backward trace of a label's states starts.
-
-    That is the last state of the latest part. A label that never came to one asset twice is not
-    a carrier's, so it also starts from its states that no message has linked to that part.
-    """
-    ordered = states.sort_by("uid").select(["uid", "part_id", "asset"]).to_pylist()
-    made = [state for state in ordered if not is_storage(state["asset"])] or ordered
-    if len({state["asset"] for state in ordered}) < len(ordered):
-        return [made[-1]["uid"]]
-    last = {state["part_id"]: state["uid"] for state in (*ordered, *made)}
-    return sorted(last.values(), reverse=True)
+def _last_state(states: pa.Table) -> str:
+    """Return a label's latest state. Storage may bear a later time than the first station."""
+    found = zip(states["asset"].to_pylist(), states["uid"].to_pylist(), strict=True)
+    return str(max((not is_storage(asset), uid) for asset, uid in found)[1])
 
 
 def _trace(reader: Reader, roots: list[str], *, is_forward: bool) -> Trace:
-    near, far = reversed(_LINK) if is_forward else _LINK
-    levels, found = [strings(roots)], [_none(PART_LINKS, _LINK)]
-    while len(levels[-1]):
-        found.append(_matching(reader, PART_LINKS, _LINK, near, levels[-1]))
-        reached = pc.unique(found[-1][far])
-        levels.append(reached.filter(pc.invert(pc.is_in(reached, pa.concat_arrays(levels)))))
-    uids = pa.concat_arrays(levels)
-    depths = from_numpy(np.repeat(np.arange(len(levels), dtype=np.int32), [*map(len, levels)]))
-    parts = _matching(reader, PARTS, _STATE, "uid", uids)
-    parts = parts.append_column("depth", depths.take(pc.index_in(parts["uid"], uids)))
-    parts, links = _sorted(parts, "depth", "uid"), _sorted(pa.concat_tables(found), *_LINK)
+    parts, links = walk(reader, roots, is_forward=is_forward)
+    uids = whole(parts["uid"])
     if is_forward:
         waiting = _may_hold(reader, parts)
         notes = tuple(
@@ -184,10 +152,10 @@ def _trace(reader: Reader, roots: list[str], *, is_forward: bool) -> Trace:
             f"more may be affected, such as {label}."
             for label in waiting["aid"][:1].to_pylist()
         )
-        tags = _none(PART_TAGS, _TAG)
+        tags = no_rows(PART_TAGS, _TAG)
         return Trace(roots, parts, links, tags, waiting, _finished(parts, links), notes)
-    tags = _sorted(_matching(reader, PART_TAGS, _TAG, "uid", uids), "uid", "time", "name")
-    waiting = _matching(reader, PENDING, _WAITING, "uid", uids)
+    tags = ordered_by(matching(reader, PART_TAGS, _TAG, "uid", uids), "uid", "time", "name")
+    waiting = matching(reader, PENDING, _WAITING, "uid", uids)
     waiting = waiting.filter(pc.is_valid(waiting["parent_aid"]))
     return Trace(roots, parts, links, tags, waiting, parts.slice(0, 0))
 
@@ -195,8 +163,8 @@ def _trace(reader: Reader, roots: list[str], *, is_forward: bool) -> Trace:
 def _may_hold(reader: Reader, parts: pa.Table) -> pa.Table:
     """Return the links to these parts' labels, since their time, whose child was never seen."""
     if not len(parts):
-        return _none(PENDING, _WAITING)
-    since = _instant(begin_times(_sorted(parts, "begin_time")[:1])[0])
+        return no_rows(PENDING, _WAITING)
+    since = _instant(begin_times(ordered_by(parts, "begin_time")[:1])[0])
     waiting = reader.read(PENDING, _WAITING, f"kind = 'link' AND uid IS NULL AND time >= {since}")
     return waiting.filter(pc.is_in(waiting["parent_aid"], whole(parts["aid"])))
 
@@ -208,33 +176,4 @@ def _finished(parts: pa.Table, links: pa.Table) -> pa.Table:
     ends = parts.filter(pc.invert(pc.or_(used, pc.is_in(parts["asset"], strings(stores)))))
     latest_first = ends.sort_by([("uid", "descending")])
     part_ids = whole(latest_first["part_id"])
-    return _sorted(latest_first.take(pc.index_in(pc.unique(part_ids), part_ids)), "uid")
-
-
-def _matching(
-    reader: Reader, table: Table, columns: Sequence[str], key: str, uids: pa.Array
-) -> pa.Table:
-    """Return the rows whose key is one of these UIDs."""
-    if not len(uids):
-        return _none(table, columns)
-    rows = reader.read(table, columns, _near(key, uids.sort()))
-    return rows.filter(pc.is_in(rows[key], uids))
-
-
-def _near(key: str, uids: pa.Array) -> str:
-    """Return a condition that holds for these sorted UIDs, and for little of the time between."""
-    times = to_bytes(uids)[1].reshape(len(uids), -1)[:, :_TIME_DIGITS]
-    cuts = np.flatnonzero((times[1:] != times[:-1]).any(axis=1)) + 1
-    cuts = cuts[:: len(cuts) // _MOST_RANGES + 1].tolist()
-    return " OR ".join(
-        f"({key} >= {literal(uids[start].as_py())} AND {key} <= {literal(uids[end - 1].as_py())})"
-        for start, end in zip([0, *cuts], [*cuts, len(uids)], strict=True)
-    )
-
-
-def _sorted(rows: pa.Table, *columns: str) -> pa.Table:
-    return rows.sort_by([(name, "ascending") for name in columns])
-
-
-def _none(table: Table, columns: Sequence[str]) -> pa.Table:
-    return pa.table({name: pa.nulls(0, table.arrow_schema.field(name).type) for name in columns})
+    return ordered_by(latest_first.take(pc.index_in(pc.unique(part_ids), part_ids)), "uid")

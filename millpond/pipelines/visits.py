@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from functools import partial, reduce
 from typing import TYPE_CHECKING
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
@@ -20,24 +21,21 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 _DAY_US = 24 * HOUR_US
+_FIRST_DAY = date(1970, 1, 1)
 _RECORDS_A_PARTITION = 500_000
 
 
 def refine(load: Load) -> None:
-    spans = _touched(load)
-    if spans and load.lake.exists(PARTS):
-        _write_visits(load, spans)
-        _write_counts(load, spans)
-
-
-def _touched(load: Load) -> list[Span]:
-    """Return where visits may have changed: everywhere, if stations or days are defined anew."""
     settings = [load.config.parts.stations, load.config.lake.timezone]
     known, load.memory["visits"] = load.memory.get("visits", settings), settings
-    if known != settings and load.lake.exists(PARTS):
-        return spans_of(load.lake.read(PARTS), "begin_time")
-    tables = (PARTS, PART_TAGS, PART_LINKS, CYCLES)
-    return [span for table in tables for span in load.touched(table)]
+    states = load.touched(PARTS)
+    others = [span for table in (PART_TAGS, PART_LINKS, CYCLES) for span in load.touched(table)]
+    if not (states or others or known != settings) or not load.lake.exists(PARTS):
+        return
+    if known != settings:  # Stations or days are defined anew.
+        states = [*states, *spans_of(load.lake.read(PARTS), "begin_time")]
+    _write_visits(load, [*states, *others])
+    _write_counts(load, states)
 
 
 def _write_visits(load: Load, spans: Sequence[Span]) -> None:
@@ -95,27 +93,29 @@ def _records(load: Load, spans: Sequence[Span]) -> DataFrame:
 
 
 def _write_counts(load: Load, spans: Sequence[Span]) -> None:
-    """Count each day that the spans lie in, and the days beside it in case of another zone."""
+    """Count each local day that the spans lie in."""
     from pyspark.sql import functions as F
 
     from millpond.pipelines.visits_assembly import station_of
 
     if not (spans := [span for span in spans if not is_storage(span.asset)]):
         return
-    first = min(span.start_us for span in spans) // _DAY_US - 1
-    last = max(span.end_us for span in spans) // _DAY_US + 1
+    zone = ZoneInfo(load.config.lake.timezone)
+
+    def day_of(microseconds: int) -> int:
+        return (datetime.fromtimestamp(microseconds // 10**6, zone).date() - _FIRST_DAY).days
+
+    days = sorted({n for s in spans for n in range(day_of(s.start_us), day_of(s.end_us) + 1)})
     assets = one_of("asset", (span.asset for span in spans))
-    times = during("begin_time", [((first - 1) * _DAY_US, (last + 2) * _DAY_US)])
-    zone = text(load.config.lake.timezone)
-    day = F.expr(f"unix_micros(from_utc_timestamp(begin_time, {zone})) DIV {_DAY_US}")
-    states = load.lake.read(PARTS).where(f"{assets} AND {times}").where(day.between(first, last))
+    near = during("begin_time", (((day - 1) * _DAY_US, (day + 2) * _DAY_US) for day in days))
+    day = F.expr(f"unix_micros(from_utc_timestamp(begin_time, {text(zone.key)})) DIV {_DAY_US}")
+    states = load.lake.read(PARTS).where(f"{assets} AND {near}").where(day.isin(days))
     counted = states.groupBy(day, "asset").agg(F.count_if("is_scrap"), F.count("*")).collect()
     rows = [
         {"day": day, "station": station_of(asset, None, load.config.parts), "asset": asset}
         | {"good": total - scrap, "scrap": scrap, "total": total}
         for day, asset, scrap, total in counted
     ]
-    start, end = (date(1970, 1, 1) + timedelta(days) for days in (first, last))
+    dates = ", ".join(f"DATE '{_FIRST_DAY + timedelta(day)}'" for day in days)
     counts = pa.Table.from_pylist(rows, STATION_COUNTS.arrow_schema)
-    days = f"day >= DATE '{start}' AND day <= DATE '{end}'"
-    load.lake.replace(STATION_COUNTS, counts, f"{assets} AND {days}")
+    load.lake.replace(STATION_COUNTS, counts, f"{assets} AND day IN ({dates})")

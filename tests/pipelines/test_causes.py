@@ -27,7 +27,9 @@ def config(spark, folder):
     config = configure(
         folder, '[parts.stations]\ncast = ["acme/aachen/cast1", "acme/aachen/cast2"]'
     )
-    land_messages(config, spark, zip(*line_messages(0, 4000).to_pydict().values(), strict=True))
+    messages = zip(*line_messages(0, 4000).to_pydict().values(), strict=True)
+    # The test bench sends no links, so only its label ties a gearbox to its assembly.
+    land_messages(config, spark, [m for m in messages if not m[0].endswith("eol/addParentToChild")])
     refine(config, spark)
     return config
 

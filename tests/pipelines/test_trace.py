@@ -91,6 +91,29 @@ def test_a_recall_list_says_when_a_lost_message_may_hide_a_product():
         trace.backward(lake, "P1")
 
 
+def test_a_serial_number_is_followed_between_stations_that_send_no_link():
+    lot = [made("storage", "L", 0), made("cast", "H", 10), linked("cast", "H", "L", 10)]
+    housing = [made("mill", "H", 1000), made("wash", "H", 2000), made("mill", "H", 3000)]
+    pump = [made("assembly", "P", 4000), linked("assembly", "P", "H", 4000), made("eol", "P", 5000)]
+    lake = MemoryLake().refine([*lot, *housing, *pump])
+    assert trace.forward(lake, "L").finished["uid"].to_pylist() == [uid("eol", "P", 5000)]
+    assert trace.backward(lake, "P").parts["aid"].to_pylist() == list("PPHHHHL")
+
+
+@pytest.mark.parametrize(
+    "sign_of_reuse",
+    [
+        [made("assembly", "P", 500), linked("assembly", "P", "C", 500)],
+        [made("test", "C", 500), linked("test", "C", "C", 500)],
+        [made("press1", "C", 9000)],
+    ],
+)
+def test_a_carrier_on_parallel_machines_is_not_taken_for_a_serial_number(sign_of_reuse):
+    first = [made("storage", "L", 0), made("press1", "C", 10), linked("press1", "C", "L", 10)]
+    lake = MemoryLake().refine([*first, made("press2", "C", 1000), *sign_of_reuse])
+    assert "acme/aachen/press2" not in trace.forward(lake, "L").parts["asset"].to_pylist()
+
+
 def test_the_tree_shows_every_tag_and_keeps_text_as_text(millpond, tmp_path):
     messages = [
         *(made("storage", "L'1", 0, product="seal"), tagged("storage", "L'1", 0, "by", "a\x1b[2J")),

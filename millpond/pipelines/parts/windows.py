@@ -1,5 +1,7 @@
 """Which stretch of each contextualiser's containers a refine has to make again."""
 
+from dataclasses import replace
+
 from millpond.core.config.parts import Contextualiser
 from millpond.pipelines.conditions import HOUR_US, Span, instant, text
 from millpond.pipelines.load import Load
@@ -24,6 +26,11 @@ def windows_to_redo(load: Load) -> list[Span]:
         if spans and rule.asset not in changed:
             start, end = min(span.start_us for span in spans), max(span.end_us for span in spans)
             windows.append(_between_containers(load, rule, start, end))
+    if windows and (changed or READINGS.name in load.config.lake.keep_days):
+        # Parts whose raw values have expired can't be made again, so they stay.
+        ((oldest,),) = load.lake.read(READINGS).selectExpr("unix_micros(min(time))").collect()
+        oldest = oldest or _NEVER_US
+        windows = [replace(span, start_us=max(span.start_us, oldest)) for span in windows]
     return windows
 
 
