@@ -28,7 +28,8 @@ def measure(folder: Path, url: str) -> None:
     with timed() as ours:
         plain.run(engine)
     with timed() as theirs, plain.database.begin() as connection:
-        delta(config, "silver.parts").to_pandas().to_sql("peer", connection, index=False)
+        frame = delta(config, "silver.parts").to_pandas(engine="datafusion")
+        frame.to_sql("peer", connection, index=False)
         connection.execute(sa.text("CREATE INDEX ON peer (uid)"))
     peer = f"pandas {pd.__version__} to_sql"
     record(f"export: first load of {size}", ours.wall, "s", peer, theirs.wall)
