@@ -136,8 +136,10 @@ def custom_extractor(spark: SparkSession, folder: Path) -> None:
     parts, stations = (60_000 if FULL else 15_000), 6
     write_line(folder, parts, stations)
     visits, totals = read_line(spark, folder, stations), []
+    declared = rca.extractor(reads=["m3"])(spread.function)
     ways = {
         "extractor": lambda table: rca.extract_features(table, [spread], built_in=False),
+        "with reads=": lambda table: rca.extract_features(table, [declared], built_in=False),
         "pickled graphs": with_pickled_graphs,
     }
 
@@ -146,10 +148,11 @@ def custom_extractor(spark: SparkSession, folder: Path) -> None:
 
     for way in ways.values():
         run(way, visits.where("part_id < 'P00005000'"))
-    ours, theirs = (cpu_seconds(name, lambda: run(ways[name], visits)) for name in ways)  # noqa: B023
-    assert abs(totals[-1] - totals[-2]) < 1e-3, totals
+    plain, pruned, theirs = (cpu_seconds(name, lambda: run(ways[name], visits)) for name in ways)  # noqa: B023
+    assert max(totals[-3:]) - min(totals[-3:]) < 1e-3, totals
     what = f"RCA on Spark: a graph extractor on {parts:,} parts"
-    record(what, ours, "CPU s", "pickled-graph UDFs", theirs, "5 times faster")
+    for how, ours in (("", plain), (", naming what it reads", pruned)):
+        record(what + how, ours, "CPU s", "pickled-graph UDFs", theirs, "5 times faster")
 
 
 def main() -> None:

@@ -6,8 +6,9 @@ import importlib.util
 import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, overload
 
 from millpond.core.errors import InputError
 
@@ -15,13 +16,15 @@ if TYPE_CHECKING:
     import networkx as nx
 
 type Value = float | str | bool | None
+type Function = Callable[[nx.DiGraph], Mapping[str, Value] | None]
 
 
 @dataclass(frozen=True)
 class Extractor:
     """A function marked by `extractor`. Calling it calls the function."""
 
-    function: Callable[[nx.DiGraph], Mapping[str, Value] | None]
+    function: Function
+    reads: frozenset[str] | None = None
 
     @property
     def name(self) -> str:
@@ -36,13 +39,33 @@ class Extractor:
         return dict(features or {})
 
 
-def extractor(function: Callable[[nx.DiGraph], Mapping[str, Value] | None]) -> Extractor:
+@overload
+def extractor(function: Function, /) -> Extractor: ...
+@overload
+def extractor(*, reads: Iterable[str]) -> Callable[[Function], Extractor]: ...
+def extractor(
+    function: Function | None = None, /, *, reads: Iterable[str] | None = None
+) -> Extractor | Callable[[Function], Extractor]:
     """Mark a function from a part graph to features. Text and booleans are categorical.
 
     A feature named `station.name` belongs to that station. In an analysis, the graph holds only
-    the visits up to the part's first attempt at the test.
+    the visits up to the part's first attempt at the test. `reads` may list the names in `numbers`
+    that the function needs, which spares Spark from moving the others.
     """
-    return function if isinstance(function, Extractor) else Extractor(function)
+    names = None if reads is None else frozenset([reads] if isinstance(reads, str) else reads)
+    if function is None:
+        return partial(Extractor, reads=names)
+    return function if isinstance(function, Extractor) else Extractor(function, names)
+
+
+def names_read(extractors: Iterable[Extractor]) -> list[str] | None:
+    """Return the names in `numbers` that these extractors need, or None for all."""
+    names: set[str] = set()
+    for each in extractors:
+        if each.reads is None:
+            return None
+        names |= each.reads
+    return sorted(names)
 
 
 def load_extractors(path: Path) -> list[Extractor]:

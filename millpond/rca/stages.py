@@ -50,6 +50,7 @@ def extract_features(
     """
     source = _source(table, extractors, tolerances, options)
     cohort = _whole_lives(source.finished_parts())
+    source = source if built_in else source.for_extractors()
     return source.map_parts(cohort, partial(_features, built_in), _FEATURES)
 
 

@@ -96,7 +96,7 @@ def within(attempts: Attempts, start: datetime | None, end: datetime | None, zon
 
 
 def outcome(attempts: Attempts, target: Target, most: int) -> Outcome:
-    """Read a target's results, and sample at most about `most` parts."""
+    """Read a target's results, and take a sample if there are more than `most` parts."""
     name, notes = attempts.name, list[str]()
     if target.product is not None:
         products = attempts.product and values.as_column("product", "", attempts.product)
@@ -200,15 +200,14 @@ def _unsorted_ties(time: Ints, y: Floats) -> Ints | None:
 
 
 def _sample(y: Floats, binary: bool, most: int) -> tuple[Ints, Floats]:
-    """Failures are rare, so they and a few times as many passes hold nearly all the evidence.
+    """Failures are rare, so they and a small share of the passes hold most of the evidence.
 
     The draws depend only on a part's place, so targets at one station pick the same passes.
     """
     chance = np.full(len(y), min(most / len(y), 1.0))
     if binary and len(y) > most:
         rare = y == (y.mean() < 0.5)
-        cases = min(int(rare.sum()), most // 3)
-        controls = np.clip(3 * cases, most // 2, most - cases)
+        cases, controls = most / 5, 2 * most / 5
         chance = np.minimum(np.where(rare, cases / rare.sum(), controls / (~rare).sum()), 1)
     sample = np.flatnonzero(np.random.default_rng(0).random(len(y)) < chance)
     return sample, 1 / chance[sample]

@@ -18,7 +18,7 @@ def both(spark, table, *arguments, **options):
 
 
 def test_sampled_visits_with_genealogy_agree(spark, monkeypatch):
-    monkeypatch.setattr(analysis, "SAMPLE_PARTS", 2000)
+    monkeypatch.setattr(analysis, "SAMPLE_PARTS", 4000)
     monkeypatch.setattr(screening, "BUDGET", 60_000)
     line = simulate_line(5000, extra_sensors=0)
     local, distributed = both(spark, line.visits, line.target, line.fail)
@@ -55,19 +55,23 @@ def test_a_wide_table_with_no_id_agrees_and_duplicates_are_refused(spark):
 
 def test_the_stages_agree(spark):
     table = visits(
-        visit("R1", "wind", 0, parents=["WIRE-7"], tension=11),
+        visit("R1", "wind", 0, parents=["WIRE-7"], tension=11, turns=80),
         visit("P1", "eol", 3, {"result": "NOK"}, parents=["R1"]),
         visit("P1", "repair", 4, minutes=9),
         visit("P2", "eol", 5, {"result": "OK"}),
     )
     frame = spark.createDataFrame(table)
     size = [rca.extractor(lambda graph: {"size": 1 / (len(graph) - 1)})]
+    wound = [
+        rca.extractor(reads=["tension"])(lambda graph: graph.nodes["R1", "wind", 1]["numbers"])
+    ]
 
     assert [list(each.edges) for each in rca.part_graphs(frame)] == [
         list(each.edges) for each in rca.part_graphs(table)
     ]
     for stage in (
         lambda each: rca.extract_features(each, size),
+        lambda each: rca.extract_features(each, wound, built_in=False),
         lambda each: rca.feature_matrix(each, "eol.result", extractors=size),
     ):
         assert stage(frame).toArrow().to_pylist() == stage(table).to_pylist()

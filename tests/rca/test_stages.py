@@ -126,6 +126,14 @@ def test_an_extractor_runs_on_one_graph_and_its_errors_do_not_end_a_run():
     assert second["errors"] == [("milling", "IndexError: list index out of range (part P2)")]
 
 
+def test_an_extractor_that_names_what_it_reads_gets_only_that():
+    first_visit = rca.extractor(reads=["bore"])(
+        lambda graph: graph.nodes["P1", "mill", 1]["numbers"]
+    )
+    row = matrix(PUMP, "eol.result", extractors=[first_visit])["P1"]
+    assert (row["bore"], row["mill.depth"], "depth" in row) == (42.1, 5, False)
+
+
 def test_an_extractor_sees_nothing_after_the_test():
     assert matrix(PUMP, "eol.result", extractors=[milling])["P1"]["visits"] == 6
 

@@ -36,6 +36,14 @@ def from_columns(columns: dict[str, pa.Array], rows: int, kind: pa.DataType) -> 
     return build(rows, row, keys, values.take(items, place * rows + row))
 
 
+def only(maps: pa.Array, names: Sequence[str]) -> pa.Array:
+    """Return a map column with only these names."""
+    offsets, keys, items = entries(maps)
+    kept = np.flatnonzero(values.places_in(keys, arrays.strings(names)) >= 0)
+    row = np.searchsorted(offsets, kept, side="right") - 1
+    return build(len(maps), row, values.take(keys, kept), values.take(items, kept))
+
+
 def numbers(maps: pa.Array) -> dict[str, Floats]:
     """Return each name's value in each row, or NaN."""
     offsets, keys, items = entries(maps)

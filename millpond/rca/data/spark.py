@@ -68,6 +68,10 @@ class SparkVisits(Visits):
         found = self.all_rows.select(column).distinct().toArrow()[0]
         return arrays.whole(found.drop_null()).cast(pa.string())
 
+    def with_numbers(self, names: list[str]) -> DataFrame:
+        """Return the frame with only these names in `numbers`."""
+        return self.table.withColumn("numbers", _only("numbers", names))
+
     def joinings(self) -> pa.Table:
         """Return the visits that have parents."""
         return (
@@ -115,8 +119,7 @@ class SparkVisits(Visits):
         if keys is not None:
             rows = rows.where(F.col("station").isin(stations))
             for each in () if is_long else MAPS:
-                found = F.array(*(F.try_element_at(each, F.lit(key)) for key in keys))
-                rows = rows.withColumn(each, F.map_from_arrays(F.lit(keys), found))
+                rows = rows.withColumn(each, _only(each, keys))
         rows = _joined(rows, {"part_id": ids, "member": arrays.from_numpy(np.arange(len(ids)))})
 
         def on_group(name: str, batches: Iterable[pa.RecordBatch]) -> T:
@@ -291,6 +294,13 @@ def _results[K, T](
 def _pickled(source: Visits, cohort: Cohort, _: list[Ints]) -> tuple[Visits, Cohort]:
     """A slice would be pickled with all of the array that it was cut from."""
     return source, replace(cohort, keys=pa.concat_arrays([cohort.keys]))
+
+
+def _only(column: str, keys: list[str]) -> Column:
+    """Looking up a few keys is compiled, while filtering all of a map's entries is interpreted."""
+    found = F.array(*(F.try_element_at(column, F.lit(key)) for key in keys))
+    chosen = F.map_from_arrays(F.array(*map(F.lit, keys)), found).cast(_MAP_TYPES[column])
+    return F.map_filter(chosen, lambda _, value: value.isNotNull())
 
 
 def _joined(rows: DataFrame, columns: dict[str, pa.Array]) -> DataFrame:

@@ -2,8 +2,9 @@
 
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -67,7 +68,9 @@ class Visits:
         work = partial(_at_station, self.reading, members, cohort.views, share, visitor)
         found = [each for some in self.by_station(ids, stations, keys, work) for each in some]
         if journeyed:
-            pieces = self.by_parts(cohort, _journeys, narrow=not self.reading.extractors)
+            pieces = self.for_extractors().by_parts(
+                cohort, _journeys, narrow=not self.reading.extractors
+            )
             for number, view in enumerate(cohort.views):
                 group = journeys.merge([each[number] for each in pieces], len(view.rows))
                 found.append((number, visitor(number, group)))
@@ -77,6 +80,15 @@ class Visits:
         """Return only the extractors' features, for the first view. The visits must be here."""
         view = cohort.views[0]
         return journeys.merge([_extracted(self, cohort.keys, view)], len(view.rows))
+
+    def for_extractors(self) -> Self:
+        """Return the table with no more of its numbers than the extractors read."""
+        names = extractors.names_read(self.reading.extractors)
+        if names is None or self.is_long or not self.reading.extractors:
+            return self
+        pruned = copy(self)
+        pruned.table = self.with_numbers(names)
+        return pruned
 
     def members(self, keys: pa.Array) -> tuple[pa.Array, genealogy.Members]:
         """Return the ids of these parts and of all that went into them, and how they belong."""
@@ -104,6 +116,11 @@ class Visits:
     def distinct(self, column: str) -> pa.Array:
         """Return a column's distinct values."""
         return pc.unique(self.table[column])
+
+    def with_numbers(self, names: list[str]) -> Any:
+        """Return the table with only these names in `numbers`."""
+        kept = maps.only(arrays.whole(self.table["numbers"]), names)
+        return self.table.set_column(self.columns.index("numbers"), "numbers", kept)
 
     def joinings(self) -> pa.Table:
         """Return `part_id`, `time` and `parents` of the visits that have parents."""
