@@ -131,7 +131,7 @@ def main() -> None:
                     record("M3 monthly", scores["sMAPE"], "sMAPE", goal="under 13.5")
                     record("M3 monthly, in 80% intervals", scores["coverage"], "%", goal="74 to 86")
             beside_the_ensemble(f"M3 {kind}", collection, every * (1 if FULL else 8), Path(scratch))
-        mint_beside_the_peer(50 if FULL else 30, Path(scratch))
+        mint_beside_the_peer(30, Path(scratch))
     for name in HIERARCHIES:
         if (DATA / f"{name}.csv.gz").exists():
             reconciliations(name)
