@@ -141,7 +141,9 @@ def _run(
     studies = []
     for job in jobs:
         place = _places(source, job, order)
-        names = sorted(job.survey.columns, key=lambda n: place.get(job.survey.candidates[n], 0))
+        names = sorted(
+            job.survey.columns, key=lambda n: place.get(job.survey.columns[n].station, 0)
+        )
         columns = {name: job.survey.columns[name] for name in names}
         response, screened = job.outcome.response, len(job.survey.candidates)
         studies.append(Study(list(columns.values()), response, screened, place))

@@ -59,7 +59,7 @@ class Question:
 class Survey:
     """What one or more groups hold. Row N of `sketch` splits the parts by `sides[N]`."""
 
-    candidates: dict[str, str] = field(default_factory=dict)  # with their stations
+    candidates: dict[str, str] = field(default_factory=dict)  # with their groups' stations
     columns: dict[str, Column] = field(default_factory=dict)
     scores: dict[str, float] = field(default_factory=dict)
     symptoms: list[Column] = field(default_factory=list)
@@ -95,7 +95,7 @@ def survey(questions: Sequence[Question], number: int, group: Group) -> Survey:
         else:
             candidates.append(column)
     found.symptoms = best_of(found.symptoms, question.response, MOST_SYMPTOMS)
-    found.candidates = {column.name: column.station for column in candidates}
+    found.candidates = dict.fromkeys((each.name for each in candidates), group.station)
 
     places = int(question.budget * group.share / len(question.response.y))
     if len(candidates) > places:

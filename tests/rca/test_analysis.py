@@ -9,7 +9,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from millpond import rca
 from millpond.core.errors import InputError
 from millpond.rca import analysis, screening
-from tests.support.parts_tables import MINUTE, as_long, as_visits, wide_columns
+from tests.support.parts_tables import MINUTE, as_long, as_visits, visit, visits, wide_columns
 
 TARGET = "eol.result"
 
@@ -176,6 +176,16 @@ def test_a_sampled_and_screened_table_still_gets_exact_counts(monkeypatch, shape
     assert findings.study.parts < 1700
     assert len(findings.study.columns) < findings.candidates
     assert finding.parts == (columns["press.force"] > finding.definition.conditions[0].low).sum()
+
+
+def test_a_cause_from_the_whole_journey_is_counted_exactly_too(monkeypatch, random):
+    waited = random.random(3000) < 0.1
+    failed = random.random(3000) < 0.02 + 0.3 * waited
+    rows = [visit(f"P{n}", "glue", n - 50 * int(waited[n])) for n in range(3000)]
+    rows += [visit(f"P{n}", "eol", n + 5, {"result": str(failed[n])}) for n in range(3000)]
+    monkeypatch.setattr(analysis, "SAMPLE_PARTS", 1500)
+    (finding,) = rca.analyze(visits(*rows), TARGET).reported
+    assert (finding.feature, finding.parts) == ("eol.waiting_time", waited.sum())
 
 
 def test_a_pair_is_found_though_the_screen_left_both_behind(monkeypatch, random):

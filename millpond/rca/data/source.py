@@ -56,7 +56,11 @@ class View:
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
-    """The parts of one scan. `wanted` maps features to their stations, if only some are needed."""
+    """The parts of one scan.
+
+    If only some features are needed, `wanted` maps each to the station of the group that it came
+    in, which is empty for a group of no station.
+    """
 
     keys: pa.Array
     views: Sequence[View]

@@ -94,8 +94,6 @@ class SparkVisits(Visits):
     def results(self, tests: Sequence[tuple[str, str, set[str]]]) -> pa.Table:
         """Return the rows at the tests' stations, with the result of test N as `result_N`."""
         rows = self.table.where(F.col("station").isin([test[0] for test in tests]))
-        if self.is_long:
-            rows = rows.where(F.col("name").isin([test[1] for test in tests]))
 
         def result(key: str, holders: set[str]) -> Column:
             if self.is_long:
@@ -105,7 +103,12 @@ class SparkVisits(Visits):
 
         names = [each for each in ("part_id", "station", "time", "product") if each in self.columns]
         results = (result(*test[1:]).alias(f"result_{n}") for n, test in enumerate(tests))
-        return rows.select(*names, *results).toArrow()
+        if not self.is_long:
+            return rows.select(*names, *results).toArrow()
+        # Of the other measurements, one row a part is enough to show that it has no result.
+        arrivals = rows.groupBy(*(n for n in names if n != "time")).agg(F.min("time").alias("time"))
+        rows = rows.where(F.col("name").isin([test[1] for test in tests])).select(*names, *results)
+        return rows.unionByName(arrivals, allowMissingColumns=True).toArrow()
 
     def by_station[T](
         self,

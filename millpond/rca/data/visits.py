@@ -61,9 +61,7 @@ class Visits:
             stations = sorted({*cohort.wanted.values()} & {*stations})
             named = [name.removeprefix(f"{at}.") for name, at in cohort.wanted.items()]
             keys = sorted(values.recorded_names(named))
-            journeyed = bool(
-                self.reading.extractors or {journeys.WAITING, journeys.ROUTE} & {*keys}
-            )
+            journeyed = "" in cohort.wanted.values()
         share = 1 / len(self.stations())
         work = partial(_at_station, self.reading, members, cohort.views, share, visitor)
         found = [each for some in self.by_station(ids, stations, keys, work) for each in some]
