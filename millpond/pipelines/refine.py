@@ -69,13 +69,7 @@ def refine(
         try:
             for step, words in STEPS.items():
                 say(f"Refining {words}")
-                if step not in __import__("os").getenv("ONLY_STEPS", step).split(","):  # TEMPORARY
-                    continue
-                try:
-                    module = import_module(f"millpond.pipelines.{step}")
-                except ModuleNotFoundError:  # TEMPORARY
-                    continue
-                module.refine(load)
+                import_module(f"millpond.pipelines.{step}").refine(load)
         finally:
             lake.storage.remove_folder(SCRATCH)
         refined = {name: new.stop for name, new in batches.items()}

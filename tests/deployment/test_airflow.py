@@ -32,6 +32,7 @@ def test_airflow_runs_each_dag_on_the_demo_lake(spark, tmp_path):
     environment = spark_environment() | {
         "AIRFLOW_HOME": str(tmp_path / "airflow"),
         "AIRFLOW__CORE__DAGS_FOLDER": str(DAGS),
+        "AIRFLOW__CORE__MAX_TASK_RETRY_DELAY": "1",
         "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
         "AIRFLOW_CONN_SPARK_DEFAULT": '{"conn_type": "spark", "host": "local[2]"}',
         "AIRFLOW_VAR_MILLPOND_JOBS": str(DAGS.parent),
@@ -43,7 +44,9 @@ def test_airflow_runs_each_dag_on_the_demo_lake(spark, tmp_path):
         result = subprocess.run(
             [airflow, *arguments], cwd=tmp_path, env=environment, capture_output=True, text=True
         )
-        assert result.returncode == 0, (result.stdout + result.stderr)[-6000:]
+        log = tmp_path / f"{arguments[-1]}.log"
+        log.write_text(result.stdout + result.stderr)
+        assert result.returncode == 0, f"see {log}"
 
     def alerts():
         return LakeReader(load(config).lake).read(find_table("gold.alerts"), ["alert_id"])
