@@ -1,6 +1,7 @@
 """Draining the spool, into Kafka or the landing folder."""
 
 import contextlib
+import gc
 import threading
 import time
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from typing import Any, Protocol
 
 from kafka import KafkaAdminClient, KafkaProducer
 from kafka import errors as kafka_errors
+from kafka.net.compat import KafkaNetClient
 
 from millpond.core.config.collection import KafkaConfig
 from millpond.ingestion import metrics, wire
@@ -20,6 +22,7 @@ from millpond.ingestion.spool import Spool, Spooled
 # All that is in memory at a time. kafka-python itself would buffer without limit.
 _WINDOW_BYTES = 4_000_000
 _LARGEST_RECORD_BYTES = 16_000_000
+CONNECT_MS = 5000
 # At a stop, draining is given up after this long without progress.
 _PATIENCE_SECONDS = 10
 
@@ -54,7 +57,7 @@ class Kafka:
         self._refused_folder = refused_folder
         self._options = kafka_options(config) | {
             "client_id": "millpond",
-            "bootstrap_timeout_ms": 5000,
+            "bootstrap_timeout_ms": CONNECT_MS,
         }
         self._producer: Any = None
 
@@ -72,14 +75,27 @@ class Kafka:
             raise
 
     def _connect(self) -> Any:
-        admin = KafkaAdminClient(**self._options)
+        # A client that fails to start leaves its thread and sockets behind, each time we try.
+        with contextlib.ExitStack() as unless_connected:
+
+            def open_network(**settings: Any) -> Any:
+                network = KafkaNetClient(**settings)
+                unless_connected.callback(network.close)
+                return network
+
+            producer = self._start_producer(self._options | {"kafka_client": open_network})
+            unless_connected.pop_all()
+        return producer
+
+    def _start_producer(self, options: dict[str, Any]) -> Any:
+        admin = KafkaAdminClient(**options)
         settings = {"max.message.bytes": str(_LARGEST_RECORD_BYTES), "compression.type": "zstd"}
         try:  # The topic may exist, or be an administrator's to make.
             admin.create_topics({self._topic: {"configs": settings}}, raise_errors=False)
         finally:
             admin.close()
         return KafkaProducer(
-            **self._options,
+            **options,
             acks="all",
             # Once one record is too large, an idempotent producer says the same of every other.
             # The batches' own ids tell a repeat, and one request at a time keeps their order.
@@ -150,6 +166,7 @@ class Sender:
             except Exception as error:  # Whatever it was, the records are still in the spool.
                 metrics.SEND_FAILURES.inc()
                 time.sleep(retry.failed(error))
+                gc.collect()  # Each failure leaves a window of records in a reference cycle.
                 continue
             if sum(len(entry.record) for entry in entries) < _WINDOW_BYTES:
                 self._is_draining.wait(self._destination.pause_seconds)

@@ -1,15 +1,18 @@
 import os
+import threading
 from contextlib import closing
 
 import pytest
 from kafka import KafkaAdminClient
+from kafka.errors import KafkaError
 
 from millpond.core.config.collection import KafkaConfig
-from millpond.ingestion import wire
+from millpond.ingestion import sending, wire
 from millpond.ingestion.sending import Kafka
 from millpond.ingestion.spool import Spooled
 from tests.support.collector import Collector, Delivered, opcua_section
 from tests.support.kafka import KafkaBroker
+from tests.support.machine import free_port
 from tests.support.network import Proxy
 from tests.support.opcua import CounterServer
 
@@ -62,6 +65,16 @@ def test_counters_reach_kafka_once_across_a_cut_an_outage_and_kill_9(broker, tmp
     assert delivered.numbers == {f"c{i}": list(range(42)) for i in range(tags)}
     assert delivered.gaps == []
     assert broker.password not in collector.log
+
+
+def test_failed_attempts_to_connect_leave_no_thread_behind(tmp_path, monkeypatch):
+    monkeypatch.setattr(sending, "CONNECT_MS", 100)
+    kafka = Kafka(KafkaConfig(servers=f"127.0.0.1:{free_port()}"), tmp_path)
+    before = set(threading.enumerate())
+    for _ in range(3):
+        with pytest.raises(KafkaError):
+            kafka.send(spooled([b"1"]))
+    assert set(threading.enumerate()) <= before
 
 
 def test_a_topic_that_is_deleted_is_made_again(broker, tmp_path):

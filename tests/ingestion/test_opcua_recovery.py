@@ -188,6 +188,7 @@ def test_nodes_absent_for_one_restart_are_taken_up_again(begin):
     assert collector.metric("millpond_missing") == 0
 
 
+@pytest.mark.full
 def test_a_node_deleted_and_added_while_connected_is_taken_up_again(begin):
     server, _, collector = begin(tags=1)
     server.run(server.server.delete_nodes([server.counters.pop()]))
@@ -268,6 +269,7 @@ def test_a_stop_while_the_server_is_down_records_the_gap_so_far(begin):
     assert gap.end_us > gap.start_us
 
 
+@pytest.mark.full
 def test_a_changed_config_replaces_the_subscription_that_kill_9_left(begin, tmp_path):
     server, _, collector = begin()
     collector.kill()
