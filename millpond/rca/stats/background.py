@@ -126,7 +126,8 @@ class Background:
         # A slow shape's evidence may all lie in a few blocks, where anything could have changed.
         excess = float((self.blocks.sums(shape * self.residual) ** 2).sum()) / variance - 1
         serial = max(serial, 0.7 * float(memory[:1].sum()) * excess)
-        by_lot = sum(self._lot_variance(shape, lots) for lots in clusterings) / variance
+        # Blocks absorb some of the lots' differences, so their variance is seen at about half.
+        by_lot = 2 * sum(self._lot_variance(shape, lots) for lots in clusterings) / variance
         # A block's own mean was estimated from its parts, which the variance must make up for.
         inflation = (1 + max(serial, by_lot, 0.0)) * (1 + 1 / max(self.blocks.sizes[0] - 1, 1))
         jump = self.skew * (weight * shape) @ shape**2 / variance

@@ -13,8 +13,9 @@ from millpond.rca.stats.rules import Condition, Rule
 from millpond.rca.stats.scan import scan
 from millpond.rca.stats.study import Given, Study, Suspect
 
-# The chance of a false alarm that each kind of test may take. With that of pairs, they sum to 4.5%.
-WITHIN_ALPHA, SLOW_ALPHA, LOT_ALPHA = 0.02, 0.01, 0.01
+# The chance of a false alarm that each kind of test may take. With that of pairs they sum to
+# 3.4%, which leaves room under 5% for lots that differ more wildly than the tests assume.
+WITHIN_ALPHA, SLOW_ALPHA, LOT_ALPHA = 0.015, 0.007, 0.007
 MOST_CAUSES = 10
 MOST_CONFIRMED = 25  # features a round
 PLANT_WIDE = 3  # other features that follow a change equally well make it drift, not a cause
