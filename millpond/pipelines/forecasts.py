@@ -24,10 +24,10 @@ def publish(lake: Lake, result: Forecast, name: str) -> int:
     """
     from pyspark.sql import functions as F
 
-    calendar, named = result.plan.calendar, F.col("name") == name
-    periods = F.array(*map(F.lit, calendar.dates[calendar.length :].tolist()))
+    calendar, mine = result.plan.calendar, f"name = {conditions.text(name)}"
     with lake.writing(FORECASTS):
-        earlier = lake.read(FORECASTS).where(named)
+        earlier = lake.read(FORECASTS).where(mine)  # Starts Spark, which `F` needs.
+        periods = F.array(*map(F.lit, calendar.dates[calendar.length :].tolist()))
         rows = _identified(lake, result, result.table, name).withColumns(
             {
                 "run_time": F.lit(datetime.now(UTC)),
@@ -40,7 +40,6 @@ def publish(lake: Lake, result: Forecast, name: str) -> int:
         if not version or _digest(rows) != _digest(earlier.where(F.col("version") == version)):
             version += 1
             lake.append(FORECASTS, rows.withColumn("version", F.lit(version)))
-        mine = f"name = {conditions.text(name)}"
         lake.replace(FORECAST_HISTORY, _identified(lake, result, result.actuals, name), mine)
         if version > 1:
             alike = earlier.where(F.col("frequency") == calendar.frequency.name)

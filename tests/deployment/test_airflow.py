@@ -32,7 +32,6 @@ def test_airflow_runs_each_dag_on_the_demo_lake(spark, tmp_path):
     environment = spark_environment() | {
         "AIRFLOW_HOME": str(tmp_path / "airflow"),
         "AIRFLOW__CORE__DAGS_FOLDER": str(DAGS),
-        "AIRFLOW__CORE__MAX_TASK_RETRY_DELAY": "1",
         "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
         "AIRFLOW_CONN_SPARK_DEFAULT": '{"conn_type": "spark", "host": "local[2]"}',
         "AIRFLOW_VAR_MILLPOND_JOBS": str(DAGS.parent),
