@@ -36,7 +36,9 @@ def with_modifier(given: Given, rule: Rule) -> Rule:
     apart = [*study.terms(rule), *study.terms(Rule((allowed.sharpen(study.names[feature]),)))]
     together = study.inside(joint).astype(np.float64)
     additive = given.gain(apart)
-    if given.gain([together]) < additive - 6 and given.gain(study.terms(joint)) < additive + 10:
+    # With very many parts, any slight misfit is significant, so the gain must also be large.
+    clearly = additive + max(CLEARLY_BETTER, additive / 5)
+    if given.gain([together]) < additive - 6 and given.gain(study.terms(joint)) < clearly:
         return rule
     return joint if given.test(together, apart) > 2.5 else rule
 

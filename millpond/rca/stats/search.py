@@ -165,6 +165,17 @@ def _covering(given: Given, bad_lots: list[Suspect]) -> Suspect | None:
     )
 
 
+def _is_contradicted(given: Given, shape: Floats) -> bool:
+    """Whether neighbouring parts clearly fail to show the effect that the periods suggest."""
+    slopes, variances = [], []
+    for background in (given.whole, given.local):
+        own = background.unexplained(shape)
+        variances.append(1 / (float(background.weight @ own**2) + 1e-9))
+        slopes.append(float(own @ background.residual) * variances[-1])
+    overall, near = np.array(slopes) * np.sign(slopes[0])
+    return bool(near < overall / 2 and overall - near > 3 * np.sqrt(variances[1]))
+
+
 def _best_slow(given: Given) -> Suspect | None:
     study = given.study
     if not has_slow_features(study):
@@ -188,6 +199,10 @@ def _best_slow(given: Given) -> Suspect | None:
         evidence[row] += min(0.0, float(log_p(both) - log_p(z[row])) + 1)
     row = int(evidence.argmin())
     if evidence[row] > bar or naive[profiles.feature[row]] > bar:
+        return None
+
+    shape = study.binned.shape(profiles.feature[row], profiles.shape[row])
+    if crowded and _is_contradicted(given, shape):
         return None
 
     by_evidence = profiles.feature[np.argsort(evidence)[: np.count_nonzero(evidence < bar)]]
