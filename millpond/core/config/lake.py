@@ -3,7 +3,14 @@
 from pathlib import Path
 from typing import Self
 
-from pydantic import Field, PositiveFloat, SecretStr, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    Field,
+    PositiveFloat,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from millpond.core.config.base import ConfigPath, Section, Timezone, beside_config
 
