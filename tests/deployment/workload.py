@@ -20,8 +20,9 @@ from millpond.pipelines.ingest import ingest
 from millpond.pipelines.reader import LakeReader
 from millpond.pipelines.refine import refine
 from millpond.pipelines.tables import find_table
-from millpond.simulation import plant
+from millpond.simulation import cell
 from millpond.simulation.line import simulate_line
+from millpond.simulation.plant import simulate_plant
 from millpond.simulation.sales import HIERARCHY, sales
 
 
@@ -56,7 +57,8 @@ def run(spark, folder):
 
     (folder / "millpond.toml").touch()
     config = load(folder / "millpond.toml")
-    land(config.lake.landing_folder, plant.simulate_plant(0).records())
+    plant = simulate_plant(0)
+    land(config.lake.landing_folder, [*cell.as_records(plant.samples), *plant.message_records()])
     ingest(config, spark)
     refine(config, spark, say=lambda step: "genealogy" in step and under_way("refine"))
     for table in map(find_table, ("silver.readings", "silver.parts", "silver.part_links")):
