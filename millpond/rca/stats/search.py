@@ -18,6 +18,9 @@ from millpond.rca.stats.study import Given, Study, Suspect
 WITHIN_ALPHA, SLOW_ALPHA, LOT_ALPHA = 0.015, 0.007, 0.007
 MOST_CAUSES = 10
 MOST_CONFIRMED = 25  # features a round
+# Where the result varies this many times more than chance, the skew of drift and lots decides the
+# tail, which a Gaussian model puts too low. The p-value that must be beaten is then squared.
+SWAMPED = 6.0
 PLANT_WIDE = 3  # other features that follow a change equally well make it drift, not a cause
 
 
@@ -192,6 +195,9 @@ def _best_slow(given: Given) -> Suspect | None:
     evidence[~given.open[profiles.feature]] = np.inf
     slow_features = len(set(profiles.feature.tolist()))
     bar = np.log(SLOW_ALPHA / slow_features / max(study.tests / len(study.columns), 1))
+    result = slow.result_series(given.whole, profiles.periods)
+    if crowded and result.var() > SWAMPED:
+        bar *= 2
     for row in np.argsort(evidence)[:6]:  # Neighbouring parts add independent evidence.
         near = given.test(study.binned.shape(profiles.feature[row], profiles.shape[row]))
         share = min(profiles.share[row], 1.0)
@@ -212,7 +218,6 @@ def _best_slow(given: Given) -> Suspect | None:
     as_good = set(profiles.feature[recorded & (evidence < 0.6 * evidence[row])].tolist())
     if sum(not twin[each] for each in as_good) >= PLANT_WIDE or len(as_good) > 2 * PLANT_WIDE:
         return None
-    result = slow.result_series(given.whole, profiles.periods)
     strength = -evidence[row] - np.log(abs(z[row]) + 1)
     if slow.matched_by_chance(profiles, recorded & ~twin[profiles.feature], result, strength):
         return None

@@ -17,6 +17,8 @@ from millpond.rca.stats.bins import ABSENT, BINS, MEMBERS, MISSING, TREND, Binne
 
 SLOW_SHARE = 0.12  # of a shape's variance that must lie between periods
 _SHIFTS = 40
+# Knees and powers. The high knees fit lots that last a few periods each.
+_KNEES = ((1.5, 1), (5, 1), (16, 1), (40, 1), (4, 2), (12, 2), (30, 2), (60, 2), (120, 2))
 _NEARLY = 0.75  # A shifted series loses some fit by cutting across shifts and lots.
 _COMMON = np.log(0.008)  # the prior of the shapes that are worth a test here
 
@@ -120,7 +122,7 @@ def _spectra(periods: int, detrend: bool) -> tuple[Floats, Floats]:
     spectra = [
         white + drift / (1 + (k / knee) ** 2) ** power
         for white in (1, 1.4, 2, 3, 5, 9, 16, 30, 60, 150)
-        for drift in (0, 1.5, 4, 12, 40, 150, 600, 3000)
-        for knee, power in (((1.5, 1), (5, 1), (16, 1), (4, 2), (12, 2)) if drift else ((1, 1),))
+        for drift in (0, 1.5, 4, 12, 40, 150, 600, 3000, 15000)
+        for knee, power in (_KNEES if drift else _KNEES[:1])
     ]
     return basis, 1 / np.array(spectra).T
