@@ -18,7 +18,7 @@ from millpond.rca.stats.study import Given, Study, Suspect
 WITHIN_ALPHA, SLOW_ALPHA, LOT_ALPHA = 0.015, 0.007, 0.007
 MOST_CAUSES = 10
 MOST_CONFIRMED = 25  # features a round
-# Where the result varies this many times more than chance, the skew of drift and lots decides the
+# Where the result varies this many times more than chance, or by lot, its skew decides the
 # tail, which a Gaussian model puts too low. The p-value that must be beaten is then squared.
 SWAMPED = 6.0
 PLANT_WIDE = 3  # other features that follow a change equally well make it drift, not a cause
@@ -196,7 +196,8 @@ def _best_slow(given: Given) -> Suspect | None:
     slow_features = len(set(profiles.feature.tolist()))
     bar = np.log(SLOW_ALPHA / slow_features / max(study.tests / len(study.columns), 1))
     result = slow.result_series(given.whole, profiles.periods)
-    if crowded and result.var() > SWAMPED:
+    by_lot = any(each.variance > 0.1 for each in given.clusterings)
+    if crowded and (by_lot or result.var() > SWAMPED):
         bar *= 2
     for row in np.argsort(evidence)[:6]:  # Neighbouring parts add independent evidence.
         near = given.test(study.binned.shape(profiles.feature[row], profiles.shape[row]))
