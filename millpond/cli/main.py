@@ -1,5 +1,6 @@
 """The entry point. Only the module of the command that was asked for is imported."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -30,6 +31,8 @@ COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run `millpond`. A user's mistake ends with a short message and exit status 2."""
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if isinstance(sys.stdout, io.TextIOWrapper):  # An ASCII terminal must not end a finished job.
+        sys.stdout.reconfigure(errors="replace")
     try:
         if name in ("--help", "-h"):
             print(_overview())
