@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from benchmarks.harness import FULL, record
+from benchmarks.harness import FULL, record, usage
 from millpond.simulation.files import as_csv, press_table
 
 _START = datetime(2026, 1, 5)
@@ -63,19 +63,13 @@ def costs(program: str, folder: Path) -> dict[str, Cost]:
         for line in process.stdout or io.StringIO():
             status = Path(f"/proc/{process.pid}/status").read_text()
             peak_gb = int(status.partition("VmHWM:")[2].split()[0]) / 1e6
-            found[line.strip()] = Cost(time.perf_counter() - started, _cpu(process.pid), peak_gb)
+            found[line.strip()] = Cost(
+                time.perf_counter() - started, usage(process.pid)[1], peak_gb
+            )
             print(file=process.stdin, flush=True)
     if process.returncode:
         raise RuntimeError("the program failed")
     return found
-
-
-def _cpu(pid: int) -> float:
-    """Return the CPU seconds of a process and all below it. A JVM is never waited for."""
-    ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]
-    children = (path.read_text().split() for path in Path(f"/proc/{pid}/task").glob("*/children"))
-    below = sum(_cpu(int(child)) for some in children for child in some)
-    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK") + below
 
 
 def one_large(folder: Path, size: int) -> None:

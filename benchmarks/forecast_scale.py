@@ -13,21 +13,10 @@ import numpy as np
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from benchmarks.harness import FULL, record
+from benchmarks.harness import FULL, record, usage
 from millpond.simulation.sales import HIERARCHY, sales_in_parts
 
 REGIONS, MONTHS, HORIZON = 100, 60, 18
-
-
-def usage(pid: int) -> np.ndarray:
-    """Return the resident bytes and CPU seconds of a process and all below it, on Linux."""
-    try:
-        children = " ".join(f.read_text() for f in Path(f"/proc/{pid}/task").glob("*/children"))
-        stat = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    except OSError:
-        return np.zeros(2)
-    own = np.array([int(stat[21]) * 4096, sum(map(int, stat[11:15])) / 100])
-    return own + sum(usage(int(child)) for child in children.split())
 
 
 def main() -> None:

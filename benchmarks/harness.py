@@ -37,6 +37,19 @@ def _cpu_seconds() -> float:
     return time.process_time() + times.children_user + times.children_system
 
 
+def usage(pid: int) -> tuple[int, float]:
+    """Return the resident bytes and CPU seconds of a process and all below it, on Linux."""
+    try:
+        children = " ".join(f.read_text() for f in Path(f"/proc/{pid}/task").glob("*/children"))
+        stat = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    except OSError:
+        return 0, 0.0
+    below = [usage(int(child)) for child in children.split()]
+    resident = int(stat[21]) * os.sysconf("SC_PAGE_SIZE") + sum(size for size, _ in below)
+    own_cpu = sum(map(int, stat[11:15])) / os.sysconf("SC_CLK_TCK")
+    return resident, own_cpu + sum(cpu for _, cpu in below)
+
+
 def figure(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from benchmarks.harness import record
+from benchmarks.harness import record, usage
 from tests.support.rig import Rig
 
 SECONDS_BETWEEN_FAULTS = (30, 70)
@@ -64,21 +64,10 @@ def strike(rig: Rig, fault: str, seconds: float) -> None:
             keep_sending(rig, seconds / 3)
 
 
-def megabytes(pid: int) -> int:
-    """Return the resident memory of a process and all below it."""
-    try:
-        pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
-        lists = [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children")]
-    except OSError:
-        return 0
-    own = pages * os.sysconf("SC_PAGE_SIZE") // 2**20
-    return own + sum(megabytes(int(child)) for child in " ".join(lists).split())
-
-
 def gauges(rig: Rig) -> dict[str, int]:
     processes = {"collect": rig.collector.process, **rig.followers}
     places = {"spool": "collector", "scratch": "lake/scratch", "lake": "lake"}
-    return {f"{name} MB": megabytes(process.pid) for name, process in processes.items()} | {
+    return {f"{name} MB": usage(process.pid)[0] // 2**20 for name, process in processes.items()} | {
         f"{name} files": sum(len(files) for _, _, files in os.walk(rig.folder / place))
         for name, place in places.items()
     }

@@ -71,9 +71,10 @@ def standalone_cluster(folder):
 
 
 def executors_of(worker):
-    """Return the ids of a worker's child processes."""
+    """Return the process ids of a worker's executors."""
     lists = Path(f"/proc/{worker.pid}/task").glob("*/children")
-    return [int(child) for children in lists for child in children.read_text().split()]
+    ids = [int(child) for children in lists for child in children.read_text().split()]
+    return [pid for pid in ids if b"ExecutorBackend" in Path(f"/proc/{pid}/cmdline").read_bytes()]
 
 
 @contextmanager
