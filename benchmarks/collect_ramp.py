@@ -1,6 +1,6 @@
 """From 1 to 40 OPC UA clients in one collector: throughput, latency and order in Kafka.
 
-With --full it draws docs/benchmarks/collector-ramp.svg.
+With --full it draws docs/images/collector-ramp.svg.
 """
 
 import tempfile
@@ -97,7 +97,7 @@ def main() -> None:
     record(f"{what}: 99th percentile of latency", most.p99_seconds, "s")
     record(f"{what}: order", most.order, "", goal="1")
     if FULL:
-        draw(steps, ROOT / "docs" / "benchmarks" / "collector-ramp.svg")
+        draw(steps, ROOT / "docs" / "images" / "collector-ramp.svg")
 
 
 if __name__ == "__main__":
