@@ -54,13 +54,13 @@ def cpu_seconds(what: str, work: Callable[[], object]) -> float:
     return cpu
 
 
-def driver_gigabytes() -> float:
+def driver_gibibytes() -> float:
     """The peaks of this process and of the JVM, which in local mode is the executor too."""
     kilobytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     for pid in family():
         status = dict(re.findall(r"(\w+):\s*(.*)", Path(f"/proc/{pid}/status").read_text()))
         kilobytes += int(status["VmHWM"].split()[0]) if "java" in status["Name"] else 0
-    return kilobytes / 1e6
+    return kilobytes / 2**20
 
 
 def write_line(folder: Path, parts: int, stations: int) -> None:
@@ -98,7 +98,7 @@ def further_measurements(spark: SparkSession, folder: Path) -> None:
     ours, bare = ((costs[work, many] - costs[work, few]) / billions for work in (analyze, scan))
     what = f"RCA on Spark: further measurements, up to {size}"
     record(what, ours, "CPU s a billion", "a bare scan", bare, "at most twice a bare scan")
-    record("RCA on Spark: driver memory", driver_gigabytes(), "GB", goal="under 4")
+    record("RCA on Spark: driver memory", driver_gibibytes(), "GiB", goal="under 4")
 
 
 @rca.extractor

@@ -52,6 +52,31 @@ def test_a_graph_has_rework_sub_assemblies_and_lots():
     assert mill["end_time"] == START + timedelta(minutes=3)
 
 
+def test_a_graph_is_what_networkx_would_build_and_can_be_changed():
+    graph = next(rca.part_graphs(PUMP))
+    usual = nx.DiGraph(part_id="P1")
+    usual.add_nodes_from(graph.nodes(data=True))
+    usual.add_edges_from(graph.edges)
+    for each in (graph, usual):
+        each.remove_node(("P1", "mill", 2))
+        each.add_edge(("P1", "mill", 1), "scrap")
+        each.edges[("P1", "join", 1), ("P1", "eol", 1)]["weight"] = 2
+
+    assert nx.utils.graphs_equal(graph, usual)
+    assert (graph.succ, graph.pred) == (usual.succ, usual.pred)
+
+
+def test_graphs_that_share_a_lot_do_not_share_its_node():
+    table = visits(
+        visit("LOT", "melt", 0, {"furnace": "F1"}),
+        visit("A", "cast", 1, parents=["LOT"]),
+        visit("B", "cast", 2, parents=["LOT"]),
+    )
+    first, second = (graph.nodes["LOT", "melt", 1] for graph in rca.part_graphs(table))
+    first["station"] = "changed"
+    assert (second["station"], second["labels"]) == ("melt", {"furnace": "F1"})
+
+
 def test_the_matrix_holds_what_was_known_at_the_first_attempt():
     rows = matrix(PUMP, "eol.result", tolerances={"mill.bore": (41.9, 42.3)})
     expected = {

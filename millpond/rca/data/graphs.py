@@ -1,8 +1,7 @@
 """Part graphs, built in batches from columns of visits."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
-from itertools import pairwise
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
 from typing import Any
 
 import networkx as nx
@@ -19,7 +18,6 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 type Visit = dict[str, Any]
 type Node = tuple[str, str, int]
-type Histories = dict[str, list[tuple[int, Node, Visit, Sequence[str]]]]
 
 
 class Readings(Mapping[str, float]):
@@ -54,17 +52,62 @@ class _Numbers:
         self.codes, names = values.encode(keys)
         self.names, self.values = names.to_pylist(), values.as_floats(items)
 
-    def of(self, rows: Ints) -> list[Readings]:
-        layouts: dict[bytes, dict[str, int]] = {}
-        found = []
-        for start, end in zip(
-            self.offsets[rows].tolist(), self.offsets[rows + 1].tolist(), strict=True
-        ):
+    def layouts(self, rows: Ints) -> tuple[list[dict[str, int]], list[int]]:
+        """Return the places of each row's names, and where its values start."""
+        known: dict[bytes, dict[str, int]] = {}
+        found, starts = [], self.offsets[rows].tolist()
+        for start, end in zip(starts, self.offsets[rows + 1].tolist(), strict=True):
             codes = self.codes[start:end]
-            if (places := layouts.get(layout := codes.tobytes())) is None:
-                places = layouts[layout] = {self.names[c]: n for n, c in enumerate(codes.tolist())}
-            found.append(Readings(places, self.values, start))
-        return found
+            if (places := known.get(layout := codes.tobytes())) is None:
+                places = known[layout] = {self.names[c]: n for n, c in enumerate(codes.tolist())}
+            found.append(places)
+        return found, starts
+
+
+class _Histories:
+    """Some parts' visits, in order of part and time.
+
+    They stay in flat lists until a graph needs them. Dicts made for a whole batch would live long
+    enough to keep the garbage collector busy.
+    """
+
+    def __init__(self, visits: pa.Table, numbers: _Numbers, rows: Ints) -> None:
+        visits = values.take(visits, rows)
+
+        def listed(name: str) -> list[Any]:
+            present = name in visits.column_names
+            return list(visits[name].to_pylist()) if present else [None] * len(visits)
+
+        self.micros: list[int] = listed("time")
+        self.parents: list[list[str] | None] = listed("parents")
+        self.stations, self.machines, self.tools, self.products = map(
+            listed, ("station", "machine", "tool", "product")
+        )
+        self.times, self.ends = _datetimes(self.micros), _datetimes(listed("end_time"))
+        self.numbers, (self.places, self.starts) = numbers.values, numbers.layouts(rows)
+        offsets, keys, items = maps.entries(arrays.whole(visits["labels"]))
+        self.offsets, self.keys, self.items = offsets.tolist(), keys.to_pylist(), items.to_pylist()
+        firsts = np.flatnonzero(values.changes(arrays.to_numpy(visits["member"])))
+        spans = map(range, firsts.tolist(), [*firsts[1:].tolist(), len(visits)])
+        ids = values.take(arrays.whole(visits["part_id"]), firsts).to_pylist()
+        self.rows: dict[str, range] = dict(zip(ids, spans, strict=True))
+
+    def visit(self, row: int, part_id: str, attempt: int) -> Visit:
+        """Return a node's attributes, which no other graph shares."""
+        start, end = self.offsets[row], self.offsets[row + 1]
+        labels = {self.keys[at]: self.items[at] for at in range(start, end)} if end > start else {}
+        return {
+            "part_id": part_id,
+            "station": self.stations[row],
+            "attempt": attempt,
+            "time": self.times[row],
+            "end_time": self.ends[row],
+            "machine": self.machines[row] or labels.get("machine"),
+            "tool": self.tools[row] or labels.get("tool"),
+            "product": self.products[row],
+            "numbers": Readings(self.places[row], self.numbers, self.starts[row]),
+            "labels": labels,
+        }
 
 
 def build(
@@ -82,7 +125,7 @@ def build(
         some = rows[start : start + BATCH_PARTS]
         needed = np.unique(members.member[by_row[_ranges(row_starts, some)]])
         chosen = order[_ranges(visit_starts, needed)]
-        history = _histories(values.take(visits, chosen), numbers.of(chosen))
+        history = _Histories(visits, numbers, chosen)
         ends = cutoff[start : start + BATCH_PARTS].tolist()
         for part_id, end in zip(values.take(keys, some).to_pylist(), ends, strict=True):
             yield _graph(part_id, end, history)
@@ -92,74 +135,57 @@ def _ranges(starts: Ints, chosen: Ints) -> Ints:
     return values.spans(starts[chosen], starts[chosen + 1] - starts[chosen])
 
 
-def _histories(visits: pa.Table, readings: list[Readings]) -> Histories:
-    """Return each part's visits in order: the time, the node, its attributes and the parents."""
-
-    def listed(name: str) -> list[Any]:
-        present = name in visits.column_names
-        return list(visits[name].to_pylist()) if present else [None] * len(visits)
-
-    histories: Histories = {}
-    attempts: dict[tuple[str, str], int] = {}
-    names = ("part_id", "station", "time", "end_time", "machine", "tool", "product", "parents")
-    for part_id, station, time, end, machine, tool, product, parents, numbers, labels in zip(
-        *map(listed, names), readings, _dicts(visits["labels"]), strict=True
-    ):
-        attempt = attempts[part_id, station] = attempts.get((part_id, station), 0) + 1
-        visit = {
-            "part_id": part_id,
-            "station": station,
-            "attempt": attempt,
-            "time": _EPOCH + timedelta(microseconds=time),
-            "end_time": None if end is None else _EPOCH + timedelta(microseconds=end),
-            "machine": machine or labels.get("machine"),
-            "tool": tool or labels.get("tool"),
-            "product": product,
-            "numbers": numbers,
-            "labels": labels,
-        }
-        entry = (time, (part_id, station, attempt), visit, parents or ())
-        histories.setdefault(part_id, []).append(entry)
-    return histories
+def _datetimes(micros: list[Any]) -> list[datetime | None]:
+    since = np.array(micros, dtype="timedelta64[us]").tolist()
+    return [None if each is None else _EPOCH + each for each in since]
 
 
-def _dicts(column: pa.ChunkedArray) -> list[dict[str, str]]:
-    offsets, keys, items = maps.entries(arrays.whole(column))
-    names, found = keys.to_pylist(), items.to_pylist()
-    return [dict(zip(names[a:b], found[a:b], strict=True)) for a, b in pairwise(offsets.tolist())]
-
-
-def _graph(part_id: str, cutoff: int, history: Histories) -> nx.DiGraph:
-    nodes: list[tuple[Node, Visit]] = []
+def _graph(part_id: str, cutoff: int, history: _Histories) -> nx.DiGraph:
+    nodes: dict[Node, Visit] = {}
     edges: list[tuple[Node, Node]] = []
-    added: dict[str, list[tuple[int, Node]] | None] = {}
-
-    def add(member: str) -> None:
-        added[member] = None  # While it is open, a link back to it would close a loop.
-        chain: list[tuple[int, Node]] = []
-        for time, node, visit, parents in history.get(member, ()):
-            if time > cutoff:
-                break
-            for parent in filter(None, parents):
-                if parent not in added:
-                    add(parent)
-                if before := added[parent]:
-                    last = next((n for t, n in reversed(before) if t <= time), before[0][1])
-                    edges.append((last, node))
-            nodes.append((node, visit))
-            if chain:
-                edges.append((chain[-1][1], node))
-            chain.append((time, node))
-        if not chain:
-            chain.append((0, (member, "", 0)))
-            nodes.append((chain[0][1], _unvisited(member)))
-        added[member] = chain
-
-    add(part_id)
+    _add(part_id, cutoff, history, nodes, edges, {})
+    successors: dict[Node, dict[Node, Any]] = {node: {} for node in nodes}
+    predecessors: dict[Node, dict[Node, Any]] = {node: {} for node in nodes}
+    for before, after in edges:
+        successors[before][after] = predecessors[after][before] = {}
+    # `add_nodes_from` would raise and catch an exception for each node, and copy it twice.
     graph = nx.DiGraph(part_id=part_id)
-    graph.add_nodes_from(nodes)
-    graph.add_edges_from(edges)
+    vars(graph).update(_node=nodes, _adj=successors, _succ=successors, _pred=predecessors)
     return graph
+
+
+def _add(
+    member: str,
+    cutoff: int,
+    history: _Histories,
+    nodes: dict[Node, Visit],
+    edges: list[tuple[Node, Node]],
+    added: dict[str, list[tuple[int, Node]] | None],
+) -> None:
+    """Add a part's visits, and those of all that went into it."""
+    added[member] = None  # While it is open, a link back to it would close a loop.
+    chain: list[tuple[int, Node]] = []
+    attempts: dict[str, int] = {}
+    for row in history.rows.get(member, ()):
+        if (time := history.micros[row]) > cutoff:
+            break
+        station = history.stations[row]
+        attempt = attempts[station] = attempts.get(station, 0) + 1
+        node = (member, station, attempt)
+        for parent in history.parents[row] or ():
+            if parent and parent not in added:
+                _add(parent, cutoff, history, nodes, edges, added)
+            if before := added.get(parent):
+                last = next((n for t, n in reversed(before) if t <= time), before[0][1])
+                edges.append((last, node))
+        nodes[node] = history.visit(row, member, attempt)
+        if chain:
+            edges.append((chain[-1][1], node))
+        chain.append((time, node))
+    if not chain:
+        chain.append((0, (member, "", 0)))
+        nodes[member, "", 0] = _unvisited(member)
+    added[member] = chain
 
 
 def _unvisited(part_id: str) -> Visit:
