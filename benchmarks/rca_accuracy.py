@@ -1,6 +1,6 @@
 """How often the planted cause comes first, and how often a cause is reported where there is none.
 
-python -m benchmarks.rca_accuracy [--full] [--seed N] [--runs N] [--large-runs N]
+python -m benchmarks.rca_accuracy [--full] [--seed N] [--runs N] [--secom-runs N] [--large-runs N]
 """
 
 import sys
@@ -84,7 +84,7 @@ def planted_in_secom(runs: int) -> Iterator[tuple[str, Trap]]:
 
 def _same(first: np.ndarray, second: np.ndarray) -> bool:
     both = ~np.isnan(first + second)
-    return abs(np.corrcoef(rankdata(first[both]), rankdata(second[both]))[0, 1]) > 0.95
+    return bool(abs(np.corrcoef(rankdata(first[both]), rankdata(second[both]))[0, 1]) > 0.95)
 
 
 def main() -> None:
@@ -92,8 +92,8 @@ def main() -> None:
         traps = simulated(list(TRAPS), runs, 10_000)
         compare("RCA: cause first, 10,000 parts", traps, "at least 92, with half the peer's misses")
         false_alarms(8 * runs, 10_000)
-        if (DATA / "secom.csv.gz").exists():
-            compare("RCA: cause first in SECOM", planted_in_secom(6 * runs), "at least 85")
+    if (runs := option("--secom-runs", 6 * runs)) and (DATA / "secom.csv.gz").exists():
+        compare("RCA: cause first in SECOM", planted_in_secom(runs), "at least 85")
     if runs := option("--large-runs", 2 if FULL else 0):
         traps = simulated(list(TRAPS), runs, 500_000)
         compare("RCA: cause first, 500,000 parts", traps, "at least 92", peer=False)

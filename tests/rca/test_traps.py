@@ -1,3 +1,5 @@
+import numpy as np
+import pyarrow as pa
 import pytest
 
 from millpond import rca
@@ -68,3 +70,24 @@ def test_drift_in_secom_is_not_taken_for_a_cause():
     findings = rca.analyze(read_table(public_data("secom.csv.gz")), "result")
     assert (findings.failures, findings.reported) == (104, [])
     assert findings.answer.startswith("No cause was found")
+
+
+def test_a_cause_whose_extremes_come_in_runs_is_still_first():
+    signals = read_table(public_data("secom.csv.gz")).drop_columns("result")
+    random, first = np.random.default_rng(0), 0
+    for name in ["signal_17", "signal_46", "signal_65", "signal_118"] * 3:
+        values = signals[name].to_numpy()
+        low, high = np.nanquantile(values, [0.05, 0.95])
+        failed = random.random(len(values)) < np.where((values < low) | (values > high), 0.3, 0.05)
+        table = signals.append_column(TARGET, pa.array(np.where(failed, FAIL, "OK")))
+        first += rca.analyze(table, TARGET, FAIL).ranked[0].feature == name
+    assert first >= 11
+
+
+def test_a_drifting_sensor_that_matters_only_when_missing_gets_that_rule():
+    random, time = np.random.default_rng(0), np.linspace(-1, 1, 10_000)
+    skipped = random.random(len(time)) < 0.02
+    failed = random.random(len(time)) < 0.03 * np.exp(1.5 * time + 1.5 * skipped)
+    sensor = pa.array(time + 0.02 * random.standard_normal(len(time)), mask=skipped)
+    table = pa.table({"sensor": sensor, "result": np.where(failed, FAIL, "OK")})
+    assert rca.analyze(table, "result", FAIL).ranked[0].rule == "sensor is missing"

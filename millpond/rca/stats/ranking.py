@@ -234,11 +234,15 @@ def _leads(given: Given, listed: set[str]) -> list[Suspect]:
         for each in lot_suspects(given)
         if each.rule.features[0] not in listed and each.rule.features[0] not in study.index
     ]
+    standing: dict[str, float] = {}
     if study.names:
         free = given.open & np.array([name not in listed for name in study.names])
         screened = np.where(free, given.scan.log_p + study.handicap, np.inf)
         best = np.argsort(screened, kind="stable")[:LEADS].tolist()
         evidence = {each: given.confirm(each) + study.handicap[each] for each in best if free[each]}
+        # The exact test guards against false alarms by widening the variance of a feature that
+        # comes in runs, and most where its effect is real. For the order, half of that counts.
+        merit = {each: (exact + screened[each]) / 2 for each, exact in evidence.items()}
         slowly = set()
         if has_slow_features(study):
             by_shape = slow_evidence(given, detrend=False)[1] + 1
@@ -246,11 +250,18 @@ def _leads(given: Given, listed: set[str]) -> list[Suspect]:
                 feature = int(study.profiles.feature[row])
                 if free[feature] and by_shape[row] < evidence.get(feature, -2):
                     evidence[feature] = by_shape[row]
+                    merit[feature] = min(by_shape[row], merit.get(feature, 0))
                     slowly.add(feature)
-        for feature in sorted(evidence, key=evidence.__getitem__)[:LEADS]:
+        for feature in sorted(merit, key=merit.__getitem__)[:LEADS]:
+            standing[study.names[feature]] = merit[feature]
             note = "It changed when the result did, as drift can." if feature in slowly else ""
             rule = Rule((given.sharpen(study.names[feature]),))
             leads.append(Suspect(rule, "lead", float(evidence[feature]), note=note))
     # Columns of lots are few, so each is likelier to be the cause than one of many sensors.
     head_start = np.log(study.tests / max(len(study.lots), 1)) / 2
-    return sorted(leads, key=lambda s: s.log_p - head_start * (s.rule.features[0] in study.lots))
+
+    def order(lead: Suspect) -> float:
+        name = lead.rule.features[0]
+        return float(standing.get(name, lead.log_p) - head_start * (name in study.lots))
+
+    return sorted(leads, key=order)

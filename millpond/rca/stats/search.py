@@ -8,8 +8,9 @@ import numpy as np
 from millpond.rca.columns import Floats
 from millpond.rca.stats import slow
 from millpond.rca.stats.background import log_p
+from millpond.rca.stats.bins import ABSENT
 from millpond.rca.stats.interactions import best_pair, with_modifier
-from millpond.rca.stats.rules import Condition, Rule
+from millpond.rca.stats.rules import Condition, Rule, sharpen
 from millpond.rca.stats.scan import scan
 from millpond.rca.stats.study import Given, Study, Suspect
 
@@ -106,18 +107,31 @@ def _best_within(given: Given) -> Suspect | None:
     )
     if not passed:
         return None
-    best, rule = _sharpest(given, passed)
+    # The exact test asks more of a feature that comes in runs, so a noisy copy of the cause may
+    # pass where the cause doesn't. The test says that there is an effect; the fit says whose.
+    first = passed[0]
+    rivals = [each for each in confirmed if each in passed or screened[each] < screened[first]]
+    best, rule = _sharpest(given, list(dict.fromkeys([first, *rivals])))
+    tested = best if best in passed else first
     rule = with_modifier(given, rule)
-    return Suspect(rule, "supported", confirmed[best] - study.handicap[best])
+    return Suspect(rule, "supported", confirmed[tested] - study.handicap[tested])
 
 
 def _sharpest(given: Given, features: list[int], *, local: bool = True) -> tuple[int, Rule]:
     """Of the first feature and those that resemble it, the one whose exact rule fits best."""
     study = given.study
-    rules = {features[0]: Rule((given.sharpen(study.names[features[0]]),))}
+
+    def rule_for(feature: int) -> Rule:
+        name = study.names[feature]
+        # If being missing is what passed the test, drift in the values must not pick the rule.
+        if local and given.scan.shape[feature] == ABSENT:
+            return Rule((sharpen(study.columns[name], given.local),))
+        return Rule((given.sharpen(name),))
+
+    rules = {features[0]: rule_for(features[0])}
     alike = study.correlations(rules[features[0]]) > 0.5
     for feature in [each for each in features[1:] if alike[each]][:5]:
-        rules[feature] = Rule((given.sharpen(study.names[feature]),))
+        rules[feature] = rule_for(feature)
     if len(rules) == 1:
         return rules.popitem()
     local = local and not study.is_slow(study.names[features[0]])
