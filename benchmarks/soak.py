@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from benchmarks.harness import record, usage
+from millpond.pipelines.tables import all_tables
 from tests.support.rig import Rig
 
 SECONDS_BETWEEN_FAULTS = (30, 70)
@@ -66,11 +67,13 @@ def strike(rig: Rig, fault: str, seconds: float) -> None:
 
 def gauges(rig: Rig) -> dict[str, int]:
     processes = {"collect": rig.collector.process, **rig.followers}
-    places = {"spool": "collector", "scratch": "lake/scratch", "lake": "lake"}
-    return {f"{name} MB": usage(process.pid)[0] // 2**20 for name, process in processes.items()} | {
-        f"{name} files": sum(len(files) for _, _, files in os.walk(rig.folder / place))
-        for name, place in places.items()
-    }
+    places = {"spool": "collector", "scratch": "lake/scratch", "all lake": "lake"}
+    found = {f"{name} MB": usage(process.pid)[0] // 2**20 for name, process in processes.items()}
+    for name, place in places.items():
+        found[f"{name} files"] = sum(len(files) for _, _, files in os.walk(rig.folder / place))
+    tables = filter(None, map(rig.reader.open, all_tables().values()))
+    live = [len(table.file_uris()) for table in tables]
+    return found | {"live files": sum(live), "most in one table": max(live, default=0)}
 
 
 def main(scratch: Path, minutes: float = 20, seed: float = 0) -> None:

@@ -25,6 +25,8 @@ _DELTA_SETTINGS = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
     "spark.databricks.delta.snapshotPartitions": "1",
+    # Small, as a late message rewrites the file that it belongs in.
+    "spark.databricks.delta.autoCompact.maxFileSize": str(8 * 2**20),
 }
 # One thread for each task, as Spark already runs a task on each core.
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS")
@@ -39,6 +41,7 @@ _ALWAYS = {
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
     "spark.sql.parquet.columnarReaderBatchSize": "1024",  # A row of bronze can be 1 MB.
+    "spark.hadoop.parquet.block.size": str(16 * 2**20),  # A row group is read by one task.
     "spark.sql.sources.parallelPartitionDiscovery.threshold": str(FEW_FILES),
     "spark.sql.codegen.cache.maxEntries": "2000",  # One Delta commit nearly fills the default.
     "spark.python.sql.dataFrameDebugging.enabled": "false",

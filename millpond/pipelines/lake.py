@@ -28,7 +28,11 @@ _PROPERTIES = {
     "delta.enableDeletionVectors": "false",
     # A checkpoint costs as much as five small commits, and the default is one in ten.
     "delta.checkpointInterval": "40",
+    # Following a stream adds a file every few seconds. Delta merges them once there are 50.
+    "delta.autoOptimize.autoCompact": "true",
+    "delta.logRetentionDuration": "interval 7 days",  # As long as vacuum keeps the files.
 }
+_FEWEST_ROWS_A_FILE = 100_000  # Small loads come every few seconds, and each should add one file.
 
 
 class Lake:
@@ -86,13 +90,22 @@ class Lake:
         self._write(table, rows, "append")
 
     def insert_new(self, table: Table, rows: Rows, within: str = "true") -> None:
-        """Add one row for each key that the table lacks. `within` says where to look for keys."""
+        """Add one row for each key that the table lacks. `within` says where to look for keys.
+
+        Rows are computed twice, so they should be staged. Keys seldom repeat, and counting their
+        hashes spares the rows a shuffle, which would also lose their order in time.
+        """
+        from pyspark.sql import functions as F
+
         with self.writing(table):
-            fresh = self._frame(table, rows).dropDuplicates(list(table.key))
-            if self.exists(table):
-                known = self.read(table).where(within).select(*table.key)
-                fresh = fresh.join(known, list(table.key), "left_anti")
-            self.append(table, fresh)
+            fresh, key = self._frame(table, rows), list(table.key)
+            known = self.read(table).where(within).select(*key)
+            hashes = known.union(fresh.select(*key)).select(F.xxhash64(*key).alias("hash"))
+            ((total, distinct),) = hashes.agg(F.count("*"), F.count_distinct("hash")).collect()
+            if total == distinct:
+                self.append(table, fresh.coalesce(total // _FEWEST_ROWS_A_FILE + 1))
+            else:
+                self.append(table, fresh.dropDuplicates(key).join(known, key, "left_anti"))
 
     def land(self, table: Table, rows: DataFrame, within: str | None = None) -> None:
         """Add rows to a bronze table as its next `batch`; given `within`, as `insert_new` does."""
