@@ -5,7 +5,7 @@ from __future__ import annotations
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -15,8 +15,9 @@ from millpond.core.config.lake import LakeConfig
 from millpond.core.spark import FEW_FILES, literal_path, session
 from millpond.pipelines.leases import lease
 from millpond.pipelines.reader import LakeReader
+from millpond.pipelines.spilling import Mapper, spill, spill_partition
 from millpond.pipelines.storage import Storage
-from millpond.pipelines.tables.schema import Table
+from millpond.pipelines.tables.schema import Table, spark_schema
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -175,6 +176,22 @@ class Lake:
         url = self.storage.url(f"{folder}/{uuid.uuid4().hex}")
         rows.write.parquet(url)
         return self.spark.read.schema(rows.schema).parquet(literal_path(url))
+
+    def stage_mapped(
+        self, rows: DataFrame, function: Mapper, schema: pa.Schema, folder: str
+    ) -> DataFrame:
+        """Compute a function of each partition's batches once, into exactly this folder.
+
+        Workers write the files themselves where they can, at a quarter of the JVM's cost.
+        """
+        url = self.storage.url(folder)
+        if self.config.on_s3 or self.config.catalog:  # Only Spark may have the keys to it.
+            rows.mapInArrow(function, spark_schema(schema)).write.parquet(url)
+        else:
+            spill(self.storage, f"{folder}/none.parquet", [], schema)
+            writing = partial(spill_partition, function, schema, self.storage, folder)
+            rows.mapInArrow(writing, "none int").collect()
+        return self.spark.read.schema(spark_schema(schema)).parquet(literal_path(url))
 
     @contextmanager
     def writing(self, table: Table) -> Iterator[None]:

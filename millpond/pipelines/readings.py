@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import uuid
+from collections.abc import Iterable, Iterator
 from functools import reduce
 from itertools import batched
 from typing import TYPE_CHECKING, Any
@@ -11,9 +12,8 @@ import pyarrow as pa
 
 from millpond.pipelines import message_readings
 from millpond.pipelines.conditions import Span, covering
-from millpond.pipelines.load import Load, spans_of
+from millpond.pipelines.load import SCRATCH, Load, spans_of
 from millpond.pipelines.messages import READING_TYPES, parse_topic
-from millpond.pipelines.tables.schema import spark_schema
 from millpond.pipelines.tables.streams import GAPS, READINGS, REJECTS
 
 if TYPE_CHECKING:
@@ -50,17 +50,18 @@ def _write_readings(load: Load, messages: DataFrame) -> None:
 
     received = F.unix_micros(F.coalesce("collected_time", "received_time")).alias("received_us")
     inputs = messages.select("kind", "source", "topic", "payload", received)
-    decoded = load.stage(inputs.mapInArrow(decode, spark_schema(_DECODED)))
+    decoded = load.lake.stage_mapped(inputs, decode, _DECODED, f"{SCRATCH}/{uuid.uuid4().hex}")
     readings = decoded.where("reason IS NULL").withColumn(
         "reading_id", F.xxhash64("asset", "tag", "number", "text", "array", "status")
     )
-    load.reject(decoded.where("reason IS NOT NULL"))
+    if not (rejects := decoded.where("reason IS NOT NULL")).isEmpty():
+        load.reject(rejects)
     if spans := spans_of(readings):
         load.lake.insert_new(READINGS, readings, covering(spans))
         load.touch(READINGS, spans)
 
 
-def decode(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def decode(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """Turn bronze rows into readings, and into a reject for each message that can't be read."""
     from millpond.ingestion.unpack import open_batch, read_samples
 

@@ -1,12 +1,15 @@
 """The lake's place in a folder or on S3: its small state files and its format version."""
 
+import io
 import json
 import os
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from millpond.core.config.lake import LakeConfig
 from millpond.core.errors import SetupError
@@ -69,16 +72,22 @@ class Storage:
             ) from None
 
     def write(self, name: str, content: bytes) -> None:
+        with self.creating(name) as file:
+            file.write(content)
+
+    @contextmanager
+    def creating(self, name: str) -> Iterator[IO[bytes]]:
         """Write a file whole or not at all."""
         if self.config.on_s3:
-            self.s3.put_object(Bucket=self.bucket, Key=self.key(name), Body=content)
+            yield (content := io.BytesIO())
+            self.s3.put_object(Bucket=self.bucket, Key=self.key(name), Body=content.getvalue())
             return
         path = Path(self.url(name))
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
             draft = Path(scratch, path.name)
             with draft.open("wb") as file:
-                file.write(content)
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)

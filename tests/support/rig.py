@@ -66,7 +66,7 @@ class Rig(ExitStack):
     def wait_until_busy(self, name):
         """Return while `ingest` or `refine` is in the middle of a load."""
         scratch = self.folder / "lake" / "scratch" / name
-        wait_until(lambda: any(scratch.glob("*/_SUCCESS")), f"{name} to be at work", 600)
+        wait_until(lambda: any(scratch.glob("*/*.parquet")), f"{name} to be at work", 600)
 
     def publish(self):
         """Send one message for each fate: a reading, a part, a tag that waits, and a reject."""

@@ -6,31 +6,27 @@ A Spark query costs most of a second however few its rows, and a resolution take
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
-from itertools import batched
 from typing import TYPE_CHECKING, Protocol
 
 import duckdb
 import pyarrow as pa
 
-from millpond.core.spark import literal_path
 from millpond.pipelines import conditions, reader
 from millpond.pipelines.load import Load
 from millpond.pipelines.parts.events import EVENTS
 from millpond.pipelines.parts.journal import FOLDER
-from millpond.pipelines.parts.partitions import as_parquet, whole
-from millpond.pipelines.storage import Storage
-from millpond.pipelines.tables.schema import Table, spark_schema
+from millpond.pipelines.parts.partitions import whole
+from millpond.pipelines.spilling import Mapper
+from millpond.pipelines.tables.schema import Table
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-type Mapper = Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]]
 type Pass = Callable[[pa.Table], pa.Table]
 
 _EVENTS_A_PARTITION = 300_000  # A few hundred MB in a worker.
-_BATCHES_A_FILE = 100
 _MOST_ROWS_IN_PROCESS = 1_500_000  # Read from the lake, which takes about 500 MB.
 
 
@@ -107,14 +103,7 @@ class OnSpark:
 
     def mapped(self, rows: DataFrame, function: Mapper, schema: pa.Schema, view: str) -> DataFrame:
         """Compute a function of each partition's batches once, into the view's folder."""
-        storage, folder = self._lake.storage, f"{FOLDER}/{view}"
-        if storage.config.on_s3 or storage.config.catalog:  # Only Spark may have the keys to it.
-            rows.mapInArrow(function, spark_schema(schema)).write.parquet(storage.url(folder))
-        else:
-            storage.write(f"{folder}/none.parquet", as_parquet(schema.empty_table()))
-            rows.mapInArrow(partial(_to_files, function, storage, folder), "none int").collect()
-        reading = self._spark.read.schema(spark_schema(schema))
-        return reading.parquet(literal_path(storage.url(folder)))
+        return self._lake.stage_mapped(rows, function, schema, f"{FOLDER}/{view}")
 
     def counted(self, rows: DataFrame) -> str:
         """Return a view of staged rows, and make room for them in the passes' partitions."""
@@ -148,21 +137,6 @@ class OnSpark:
     def close(self) -> None:
         for view in self._views:
             self._spark.catalog.dropTempView(view)
-
-
-def _to_files(
-    function: Mapper, storage: Storage, folder: str, batches: Iterable[pa.RecordBatch]
-) -> Iterator[pa.RecordBatch]:
-    """Write a worker's results itself, at a quarter of the cost of passing them through the JVM."""
-    from pyspark import TaskContext
-
-    task = TaskContext.get()
-    assert task, "This runs in a worker."
-    for number, some in enumerate(batched(function(batches), _BATCHES_A_FILE)):
-        # A retried task writes the same files again.
-        name = f"{folder}/{task.partitionId()}-{number}.parquet"
-        storage.write(name, as_parquet(pa.Table.from_batches(some)))
-    yield from ()
 
 
 def new_name() -> str:

@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from millpond.pipelines.conditions import instant
 from millpond.pipelines.tables.schema import TIME
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
-
-_ROWS_A_GROUP = 200_000
-_REPEATING = ["kind", "origin", "asset", "name", "product", "reason", "home", "role"]
 
 
 class Stretch(NamedTuple):
@@ -37,16 +32,6 @@ def whole(
         in_utc = [f.with_type(TIME) if pa.types.is_timestamp(f.type) else f for f in rows.schema]
         rows = rows.cast(pa.schema(field.with_nullable(True) for field in in_utc))
         yield from function(rows.combine_chunks()).to_batches(max_chunksize=50_000)
-
-
-def as_parquet(events: pa.Table) -> bytes:
-    """Return events as a file that is quick to write, and in which a table's rows can be found."""
-    file = io.BytesIO()
-    repeating = [name for name in _REPEATING if name in events.column_names]
-    pq.write_table(
-        events, file, _ROWS_A_GROUP, use_dictionary=repeating, write_statistics=repeating
-    )
-    return file.getvalue()
 
 
 def by_time(rows: DataFrame, column: str, stretches: Sequence[Stretch], size: int) -> DataFrame:

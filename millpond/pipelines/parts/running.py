@@ -16,7 +16,6 @@ from millpond.pipelines.parts.contextualiser import RAW, contextualise
 from millpond.pipelines.parts.engines import (
     Engine,
     InProcess,
-    Mapper,
     OnSpark,
     TooLargeError,
     new_name,
@@ -24,9 +23,10 @@ from millpond.pipelines.parts.engines import (
 from millpond.pipelines.parts.events import ADD, REMOVE, widen
 from millpond.pipelines.parts.journal import FOLDER, Journal
 from millpond.pipelines.parts.parsing import PARSED, parse
-from millpond.pipelines.parts.partitions import as_parquet, whole
+from millpond.pipelines.parts.partitions import whole
 from millpond.pipelines.parts.resolving import Resolver
 from millpond.pipelines.reader import LakeReader
+from millpond.pipelines.spilling import Mapper, spill
 from millpond.pipelines.tables.schema import Table, spark_schema
 from millpond.pipelines.tables.streams import READINGS
 
@@ -81,7 +81,8 @@ def _in_process(load: Load, sources: Sequence[Source], resolving: Resolving) -> 
     if not len(changes):
         return []
     name = new_name()
-    load.lake.storage.write(f"{FOLDER}/{name}/changes.parquet", as_parquet(changes))
+    file = f"{FOLDER}/{name}/changes.parquet"
+    spill(load.lake.storage, file, changes.to_batches(), changes.schema)
     return [name]
 
 
