@@ -1,11 +1,14 @@
 """DuckDB over the files of each table's newest commit, in a folder or on S3."""
 
+import glob
 import os
 import tempfile
 import threading
+from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -25,12 +28,23 @@ MEMORY_LIMIT = "2GB"  # Past this DuckDB spills to a temporary folder.
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """A table at one commit: its files, and what Delta's log says of each."""
+    """A table at one commit: its files, and what Delta's log says of each.
+
+    The newest files come first, so that a query for the newest rows can pass over the others.
+    """
 
     version: int | None
     files: list[str]
     _log: pa.Table
     _statistics: dict[str, list[Any]] = field(default_factory=dict)
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.files)}
+
+    def place(self, name: str) -> int:
+        """Return a file's place among `files`. One of an earlier commit comes last."""
+        return self._places.get(name, len(self.files))
 
     def statistic(self, name: str) -> list[Any]:
         """Return such as `num_records` or `max.time` for each file; None where it is unknown."""
@@ -42,12 +56,24 @@ class Snapshot:
 
     def holding[T: (str, datetime)](self, column: str, low: T | None, high: T | None) -> set[str]:
         """Return the files in which a column may have a value from `low` to `high`."""
+        names = (f"min.{column}", f"max.{column}", f"null_count.{column}", "num_records")
+        facts = zip(self.files, *map(self.statistic, names), strict=True)
+        return {
+            name
+            for name, least, greatest, nulls, rows in facts
+            if (nulls is None or nulls != rows)
+            and not (low and greatest and _is_below(greatest, low))
+            and not (high and least and least > high)
+        }
+
+    def holding_any(self, column: str, texts: pa.Array) -> set[str]:
+        """Return the files in which a column may have one of these texts, which are in order."""
         bounds = zip(self.statistic(f"min.{column}"), self.statistic(f"max.{column}"), strict=True)
         return {
             name
             for name, (least, greatest) in zip(self.files, bounds, strict=True)
-            if not (low and greatest and _is_below(greatest, low))
-            and not (high and least and least > high)
+            if (first := bisect_left(texts, least or "", key=str)) < len(texts)
+            and not (greatest and _is_below(greatest, str(texts[first])))
         }
 
 
@@ -101,6 +127,8 @@ class Engine:
                 known = self._snapshots.get(table.name)
                 if known and self._commit_times[table.name] != self._commit_time(table, known):
                     self._forget()
+                elif known and self._is_newest(table, known):
+                    return known
                 opened = self._reader.open(table)
                 if opened is None:
                     self._snapshots.pop(table.name, None)
@@ -132,13 +160,22 @@ class Engine:
 
     def _commit_time(self, table: Table, snapshot: Snapshot) -> int | None:
         """Tell a commit from one of the same number in a folder that was deleted and made anew."""
-        entry = Path(self.storage.table_url(table), "_delta_log", f"{snapshot.version:020}.json")
+        entry = self._log_entry(table, snapshot.version or 0)
         return entry.stat().st_mtime_ns if entry.exists() else None
+
+    def _is_newest(self, table: Table, snapshot: Snapshot) -> bool:
+        """Tell so in a folder without listing the log, which grows with each commit."""
+        following = self._log_entry(table, (snapshot.version or 0) + 1)
+        return self._commit_times[table.name] is not None and not following.exists()
+
+    def _log_entry(self, table: Table, version: int) -> Path:
+        return Path(self.storage.table_url(table), "_delta_log", f"{version:020}.json")
 
     def scan(self, table: Table, files: Iterable[str]) -> str:
         """Return SQL that reads some of a table's files, whatever their asset."""
         folder = self.storage.table_url(table)
-        paths = ", ".join(literal(f"{folder}/{name}") for name in files)
+        # DuckDB takes brackets and stars in a path as a pattern.
+        paths = ", ".join(literal(glob.escape(f"{folder}/{name}")) for name in files)
         return f"read_parquet([{paths}], hive_partitioning = false)"
 
 
@@ -151,6 +188,8 @@ def _list_files(table: Table, opened: DeltaTable) -> Snapshot:
             "show. Remove them with ALTER TABLE ... DROP FEATURE."
         )
     log = pa.table(opened.get_add_actions(flatten=True))
+    if (newest := f"max.{table.time}") in log.column_names:
+        log = log.sort_by([(newest, "descending")])
     return Snapshot(opened.version(), [unquote(path) for path in log["path"].to_pylist()], log)
 
 

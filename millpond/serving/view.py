@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import duckdb
 import pyarrow as pa
-import pyarrow.compute as pc
 from pydantic_core import to_json
 
 from millpond.core.errors import InputError
@@ -18,6 +17,7 @@ from millpond.serving.engine import Engine, Snapshot
 
 type Row = dict[str, Any]
 BATCH_ROWS = 50_000
+_NEWEST_FILES = (4, 64, 1024)  # How many are tried, in turn, for a table's newest rows.
 # A trace asks for ranges of uids. Each file left unopened saves a third of a millisecond.
 _KEY_RANGE = re.compile(r"\((\w+) >= '(\w+)' AND \1 <= '(\w+)'\)")
 
@@ -68,10 +68,27 @@ class View:
         )
         return f"(FROM {rows} WHERE {' AND '.join(limits)})"
 
+    def newest(
+        self, table: Table, where: str, start: datetime | None, end: datetime | None, count: int
+    ) -> str:
+        """Return SQL for the rows in a span for which `where` holds: at least the `count` newest.
+
+        So the first pages of a listing open a few files, however many the table has.
+        """
+        snapshot = self.snapshot(table)
+        files = sorted(snapshot.holding(str(table.time), start, end), key=snapshot.place)
+        times = snapshot.statistic(f"max.{table.time}")
+        for name in (files[place] for place in _NEWEST_FILES if 4 * place < len(files)):
+            if since := times[snapshot.place(name)]:
+                rows = f"(FROM {self.table(table, max(since, start or since), end)} WHERE {where})"
+                if self.value(f"SELECT count(*) FROM (FROM {rows} LIMIT {count})") == count:
+                    return rows
+        return f"(FROM {self.table(table, start, end)} WHERE {where})"
+
     def around(self, table: Table, column: str, values: pa.ChunkedArray) -> str:
         """Return SQL for a table, less the files that can't have any of these texts."""
-        low, high = pc.min_max(values).as_py().values()
-        return self.files(table, self.snapshot(table).holding(column, low, high) if high else ())
+        texts = values.drop_null().unique().sort()
+        return self.files(table, self.snapshot(table).holding_any(column, texts))
 
     def files(self, table: Table, files: Collection[str]) -> str:
         """Return SQL for the rows in some of a table's files."""
@@ -83,7 +100,8 @@ class View:
             findings = f"SELECT finding_id FROM {self.table(CAUSES)}"
             seen += f" AND (finding_id IS NULL OR finding_id IN ({findings}))"
         columns = ", ".join(map(quoted, table.names))
-        return f"(SELECT {columns} FROM {self.engine.scan(table, sorted(files))} WHERE {seen})"
+        ordered = sorted(files, key=self.snapshot(table).place)
+        return f"(SELECT {columns} FROM {self.engine.scan(table, ordered)} WHERE {seen})"
 
     def keep[T](self, key: Hashable, tables: Iterable[Table], compute: Callable[[], T]) -> T:
         """Compute something once for these assets, until one of the tables changes."""
@@ -174,6 +192,6 @@ def under(assets: Iterable[str], column: str = "asset") -> str:
     """Return the condition that an asset is one of these, or lies below one."""
     tests = (
         f"{column} = {literal(top)} OR starts_with({column}, {literal(top + '/')})"
-        for top in assets
+        for top in (asset.rstrip("/") for asset in assets)
     )
     return f"({' OR '.join(tests)})"

@@ -53,21 +53,21 @@ def parts_between(view: View, start: datetime | None, end: datetime | None) -> s
         AND {f"begin_time <= {instant(end)}" if end else "true"})"""
 
 
-def tags_of(view: View, parts: str, tags: str | None = None) -> str:
-    """Return SQL for the last value of each tag on these parts. `tags` narrows the search."""
+def tags_of(parts: str, tags: str) -> str:
+    """Return SQL for the last value of each tag on these parts."""
     return f"""(
         SELECT uid, name, arg_max_null(number, (time, number, text)) AS number,
             arg_max_null(text, (time, number, text)) AS text
-        FROM {tags or view.table(PART_TAGS)} WHERE uid IN (SELECT uid FROM {parts}) GROUP BY ALL)"""
+        FROM {tags} WHERE uid IN (SELECT uid FROM {parts}) GROUP BY ALL)"""
 
 
-def parents_of(view: View, parts: str, links: str | None = None) -> str:
+def parents_of(parts: str, links: str, parents: str) -> str:
     """Return SQL for these parts' parents, numbered by label within each product."""
     return f"""(
         SELECT child_uid AS uid, coalesce(product, '') AS product, aid,
             row_number() OVER (
                 PARTITION BY child_uid, coalesce(product, '') ORDER BY aid, parent_uid) AS place
-        FROM {links or view.table(PART_LINKS)} JOIN {view.table(PARTS)} ON parent_uid = uid
+        FROM {links} JOIN {parents} ON parent_uid = uid
         WHERE child_uid IN (SELECT uid FROM {parts}))"""
 
 
@@ -107,13 +107,14 @@ def schema(columns: tuple[Column, ...]) -> pa.Schema:
 def batches(view: View, parts: str, columns: tuple[Column, ...]) -> Iterator[pa.RecordBatch]:
     """Yield the wide table of these parts in order of uid, in memory that a batch bounds."""
     view.store("wide_parts", f"SELECT {', '.join(FIXED.values())} FROM {parts} ORDER BY uid")
-    view.store("wide_parents", f"FROM {parents_of(view, 'wide_parts')} ORDER BY uid")
+    numbered = parents_of("wide_parts", view.table(PART_LINKS), view.table(PARTS))
+    view.store("wide_parents", f"FROM {numbered} ORDER BY uid")
     size = min(BATCH_ROWS, BATCH_CELLS // (len(columns) + 1))
     for first in range(0, view.value("SELECT count(*) FROM wide_parts"), size):
         rows = view.query(f"FROM wide_parts WHERE rowid BETWEEN {first} AND {first + size - 1}")
         held = view.hold("wide_rows", rows)
         near = view.around(PART_TAGS, "uid", rows["uid"])
-        tags = view.query(f"FROM {tags_of(view, held, near)}").combine_chunks()
+        tags = view.query(f"FROM {tags_of(held, near)}").combine_chunks()
         parents = view.query(f"""
             SELECT uid, place || ' ' || product AS name, aid FROM wide_parents
             WHERE uid IN (SELECT uid FROM {held})""")

@@ -1,8 +1,14 @@
+import shutil
+
 import boto3
+import pytest
 from deltalake import TableFeatures
 from moto.server import ThreadedMotoServer
 
 from millpond.core.config import load
+from millpond.pipelines.tables.parts import PARTS
+from millpond.serving.engine import Engine
+from millpond.serving.view import View
 from tests.support.lakes import configure
 from tests.support.served import client, delta, part, write
 
@@ -34,6 +40,16 @@ def test_a_folders_name_is_neither_sql_nor_a_partition(tmp_path):
     write(config, "silver.parts", [part("p")])
     with client(config) as web:
         assert [row["asset"] for row in web.get("/api/v1/parts").json()["items"]] == ["a/b/c"]
+
+
+@pytest.mark.parametrize("name", ["50% %41 #1", "plant [1]", "plant *", "plant ?"])
+def test_a_folders_name_is_no_pattern(tmp_path, name):
+    """Beside it lies a copy that the name would fit. The `deltalake` package can't write there."""
+    write(configure(tmp_path / "plant 1"), "silver.parts", [part("p")])
+    shutil.copytree(tmp_path / "plant 1", tmp_path / name)
+    next((tmp_path / "plant 1").rglob("*.parquet")).write_text("not this one")
+    with View(Engine(configure(tmp_path / name).lake)) as view:
+        assert view.rows(f"SELECT uid FROM {view.table(PARTS)}") == [{"uid": "p"}]
 
 
 def test_deletion_vectors_are_refused_rather_than_ignored(tmp_path, millpond):

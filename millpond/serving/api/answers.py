@@ -60,6 +60,11 @@ class _Paging:
     offset: Annotated[int, Query(ge=0, le=MAX_COUNT, description="Rows to skip")] = 0
     format: Format = "json"
 
+    @property
+    def count(self) -> int:
+        """The rows of a listing that the answer rests on."""
+        return 1 + (MAX_CSV_ROWS if self.format == "csv" else self.offset + self.limit)
+
     def answer(self, listing: str, name: str) -> Response:
         """Answer with a listing: SQL that ends in its order."""
         if self.format == "csv":

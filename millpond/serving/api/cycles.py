@@ -21,7 +21,7 @@ def list_cycles(
     order: Literal["newest", "unusual"] = "newest",
 ) -> Response:
     """Production cycles, with their phases, features and parts."""
-    return paging.answer(cycles.listing(view, asset, span.start, span.end, order), "cycles")
+    return paging.answer(cycles.listing(view, asset, span, paging.count, order), "cycles")
 
 
 @router.get("/cycles/matrices", response_model=dict[str, Any], responses=OR_CSV)

@@ -67,7 +67,7 @@ def search_parts(
     asset: AssetFilter = "",
 ) -> Response:
     """Parts at stations: exact matches of the label first, then the newest."""
-    return paging.answer(parts.search(view, q, asset, span.start, span.end), "parts")
+    return paging.answer(parts.search(view, q, asset, span, paging.count), "parts")
 
 
 @router.get("/trace", response_model=Trace, responses=OR_CSV)

@@ -38,9 +38,6 @@ class Target:
         self.table = sa.Table(name, sa.MetaData(), *declared.values(), schema=schema)
         self._key = [declared[name] for name in key]
 
-    def exists(self) -> bool:
-        return sa.inspect(self.connection).has_table(self.table.name, self.table.schema)
-
     def create(self) -> None:
         self.connection.execute(sa.schema.CreateTable(self.table))
 

@@ -6,8 +6,8 @@ from typing import Literal
 from fastapi import APIRouter, Request, Response
 
 from millpond.serving.pages import charts
-from millpond.serving.pages.rendering import Offset, link, page, paged
-from millpond.serving.parameters import Instant, Seen, Settings, Text, WallBetween
+from millpond.serving.pages.rendering import Offset, link, page, paged, rows_needed
+from millpond.serving.parameters import Instant, Seen, Settings, Span, Text, WallBetween
 from millpond.serving.queries import cycles, images
 
 UNUSUAL = 2.0  # A usual shot's distance is about 1.
@@ -31,9 +31,8 @@ def machine_cycles(
         return page(request, "cycles", machines=[])
     asset = asset or next(iter(machines))
     start, end = span.or_last(timedelta(days=7), machines.get(asset) or max(machines.values()))
-    newest = view.query(f"""
-        SELECT start_time, distance FROM ({cycles.listing(view, asset, start, end)})
-        WHERE distance IS NOT NULL LIMIT {CHARTED_CYCLES}""")
+    shown = Span(start, end)
+    newest = cycles.distances(view, asset, shown, CHARTED_CYCLES)
     to_cycle = link("/cycle", asset=asset)
     links = [f"{to_cycle}&start={time}" for time in charts.utc_times(newest["start_time"])]
     zone = view.engine.config.timezone
@@ -48,7 +47,7 @@ def machine_cycles(
         unusual=UNUSUAL,
         charted=len(newest),
         chart=charts.distances(newest, zone, links, UNUSUAL) if links else None,
-        listed=paged(view, cycles.listing(view, asset, start, end, order), offset),
+        listed=paged(view, cycles.listing(view, asset, shown, rows_needed(offset), order), offset),
     )
 
 

@@ -3,10 +3,12 @@
 from fastapi import APIRouter, Request, Response
 
 from millpond.serving.pages import drawing
-from millpond.serving.pages.rendering import PAGE_ROWS, Offset, page, paged
+from millpond.serving.pages.rendering import PAGE_ROWS, Offset, page, paged, rows_needed
 from millpond.serving.parameters import AssetFilter, Seen, Text, WallBetween
 from millpond.serving.queries import cycles, genealogy, parts
 from millpond.serving.view import among, to_rows
+
+SHOWN_TAGS = 200  # Of one state. A wide line has thousands.
 
 router = APIRouter()
 
@@ -20,7 +22,7 @@ def search(
     asset: AssetFilter = "",
     offset: Offset = 0,
 ) -> Response:
-    listed = paged(view, parts.search(view, q, asset, span.start, span.end), offset)
+    listed = paged(view, parts.search(view, q, asset, span, rows_needed(offset)), offset)
     return page(request, "parts", q=q, asset=asset, span=span, listed=listed)
 
 
@@ -33,7 +35,8 @@ def one_part(
     steps = sorted(drawn.boxes, key=lambda step: step["uid"], reverse=True)
     made = cycles.that_made(view, steps) if direction == "backward" else []
     tags = view.rows(f"""
-        SELECT uid, list({{name: name, number: number, text: text}} ORDER BY name, time) AS tags
+        SELECT uid, count(*) AS count,
+            min_by({{name: name, number: number, text: text}}, (name, time), {SHOWN_TAGS}) AS first
         FROM {view.hold("tags", found.tags)} WHERE {among("uid", (step["uid"] for step in steps))}
         GROUP BY uid""")
     return page(
@@ -49,7 +52,7 @@ def one_part(
         drawn=drawn,
         box=(drawing.BOX_WIDTH, drawing.BOX_HEIGHT),
         steps=steps,
-        tags={row["uid"]: row["tags"] for row in tags},
+        tags={row["uid"]: row for row in tags},
         cycles={row["uid"]: row for row in made},
         finished=to_rows(found.finished.slice(0, PAGE_ROWS)),
         finished_count=len(found.finished),

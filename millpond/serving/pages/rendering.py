@@ -32,6 +32,11 @@ class Paged:
     after: int | None
 
 
+def rows_needed(offset: int) -> int:
+    """Return how many rows of a listing `paged` rests on."""
+    return offset + PAGE_ROWS + 1
+
+
 def paged(view: View, listing: str, offset: int) -> Paged:
     rows = view.rows(f"{listing} LIMIT {PAGE_ROWS + 1} OFFSET {offset}")
     before = max(offset - PAGE_ROWS, 0) if offset else None

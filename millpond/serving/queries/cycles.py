@@ -2,31 +2,41 @@
 
 from datetime import datetime, timedelta
 
+import pyarrow as pa
+
 from millpond.core.config import Config
 from millpond.pipelines.reader import literal
 from millpond.pipelines.tables.cycles import CYCLE_MATRICES, CYCLES, FINGERPRINTS
 from millpond.pipelines.tables.signals import SIGNALS
+from millpond.serving.parameters import Span
+from millpond.serving.queries.freshness import last_times
 from millpond.serving.view import NotFoundError, Row, View, among, instant, under
 
 NEAR = timedelta(days=1)  # A cycle lies within this of the part that it made.
 
 
-def listing(
-    view: View, asset: str, start: datetime | None, end: datetime | None, order: str = "newest"
-) -> str:
-    """Return SQL for cycles, the newest or the most unusual first."""
-    first = "distance DESC NULLS LAST, " if order == "unusual" else ""
-    return f"""
-        FROM {view.table(CYCLES, start, end)} WHERE {under([asset]) if asset else "true"}
-        ORDER BY {first} start_time DESC, asset"""
+def listing(view: View, asset: str, span: Span, count: int, order: str = "newest") -> str:
+    """Return SQL for cycles, the newest or the most unusual first. It holds for `count` rows."""
+    chosen = under([asset]) if asset else "true"
+    if order == "unusual":
+        return f"""
+            FROM {view.table(CYCLES, span.start, span.end)} WHERE {chosen}
+            ORDER BY distance DESC NULLS LAST, start_time DESC, asset"""
+    rows = view.newest(CYCLES, chosen, span.start, span.end, count)
+    return f"FROM {rows} ORDER BY start_time DESC, asset"
+
+
+def distances(view: View, asset: str, span: Span, count: int) -> pa.Table:
+    """Return the newest cycles that have a distance from the usual curve."""
+    scored = f"{under([asset])} AND distance IS NOT NULL"
+    return view.query(f"""
+        SELECT start_time, distance FROM {view.newest(CYCLES, scored, span.start, span.end, count)}
+        ORDER BY start_time DESC LIMIT {count}""")
 
 
 def machines(view: View) -> list[Row]:
     """Return each machine that has cycles, with when its last one began."""
-    sql = f"""
-        SELECT asset, max(start_time) AS last_time FROM {view.table(CYCLES)}
-        GROUP BY asset ORDER BY asset"""
-    return view.keep("machines", [CYCLES], lambda: view.rows(sql))
+    return view.rows(f"FROM {last_times(view, CYCLES)} ORDER BY asset")
 
 
 def find(view: View, asset: str, start: datetime) -> Row:

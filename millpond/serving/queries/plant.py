@@ -14,6 +14,7 @@ from millpond.pipelines.tables.schema import Table
 from millpond.pipelines.tables.signals import SIGNALS
 from millpond.pipelines.tables.streams import READINGS
 from millpond.serving.queries import signals
+from millpond.serving.queries.freshness import last_times
 from millpond.serving.view import NotFoundError, Row, View, instant, under
 
 HEALTH_SPAN = timedelta(days=1)
@@ -22,15 +23,12 @@ HEALTH_SPAN = timedelta(days=1)
 def assets(view: View) -> str:
     """Return SQL for every asset that has readings, parts or stops, with its newest time."""
 
-    def of(table: Table) -> str:
-        sql = f"SELECT asset, max({table.time}) FROM {{}} GROUP BY asset"
-        return view.kept(f"last_of_{table.name}", [table], lambda: sql.format(view.table(table)))
-
     def newest() -> str:
         return f"""
             SELECT asset, max(last_time) AS last_time FROM (
                 SELECT asset, last_time FROM ({signals.listing(view)})
-                UNION ALL FROM {of(PARTS)} UNION ALL FROM {of(INTERRUPTIONS)})
+                UNION ALL FROM {last_times(view, PARTS)}
+                UNION ALL FROM {last_times(view, INTERRUPTIONS)})
             WHERE asset IS NOT NULL GROUP BY asset"""
 
     tables = (READINGS, SIGNALS, PARTS, INTERRUPTIONS)

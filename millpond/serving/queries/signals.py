@@ -3,25 +3,16 @@
 import math
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-from itertools import batched
-from weakref import WeakKeyDictionary
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from millpond.pipelines.reader import literal
 from millpond.pipelines.tables.signals import SIGNALS
 from millpond.pipelines.tables.streams import READINGS
-from millpond.serving.engine import Engine
+from millpond.serving.queries.freshness import last_times
 from millpond.serving.view import NotFoundError, Row, View, instant, under
 
-SURVEY_ROWS = 200_000_000  # How far back a server looks, on starting, for each signal's last time.
-_SURVEY_FILES = 200  # In one query.
-_NEVER = datetime.max.replace(tzinfo=UTC)
-_LAST_TIMES = pa.schema([READINGS.arrow_schema.field(name) for name in ("asset", "tag", "time")])
 _COLUMNS = 'time, number, text, "array", status, sensor'
-
-_surveys: WeakKeyDictionary[Engine, dict[str, pa.Table]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -47,44 +38,12 @@ class Readings:
         return len(self.rows) < self.count
 
 
-def _last_times(view: View) -> str:
-    """Return SQL for the time of each signal's last reading."""
-    surveyed = view.engine.keep("survey", [view.snapshot(READINGS)], lambda: _survey(view))
-    seen = under(view.assets) if view.assets else "true"
-    return f"(FROM {view.hold('last_times', surveyed)} WHERE {seen})"
-
-
-def _survey(view: View) -> pa.Table:
-    """Find last times for all assets, whoever asks. Each file is read for this only once."""
-    snapshot = view.snapshot(READINGS)
-    times = [time or _NEVER for time in snapshot.statistic("max.time")]
-    sizes = [rows or 0 for rows in snapshot.statistic("num_records")]
-    wanted, rows = [], 0
-    for _, name, size in sorted(zip(times, snapshot.files, sizes, strict=True), reverse=True):
-        if rows < SURVEY_ROWS:
-            wanted.append(name)
-        rows += size
-    known = _surveys.get(view.engine, {})
-    known = {name: known[name] for name in wanted if name in known}
-    for names in batched([name for name in wanted if name not in known], _SURVEY_FILES):
-        found = view.query(f"""
-            SELECT file_index, asset, tag, max(time) AS time
-            FROM {view.engine.scan(READINGS, names)} GROUP BY ALL""")
-        for place, name in enumerate(names):
-            own = found.filter(pc.field("file_index") == place)
-            known[name] = own.select(_LAST_TIMES.names).cast(_LAST_TIMES)
-    _surveys[view.engine] = known
-    every = pa.concat_tables([_LAST_TIMES.empty_table(), *known.values()]).combine_chunks()
-    every_file = view.hold("last_times_by_file", every)
-    return view.query(f"SELECT asset, tag, max(time) AS time FROM {every_file} GROUP BY ALL")
-
-
 def listing(view: View, asset: str = "") -> str:
     def catalogue() -> str:
         return f"""
             SELECT asset, tag, subsystem, quantity, unit, lower_limit, upper_limit, concept,
-                description, time AS last_time
-            FROM {view.table(SIGNALS)} FULL JOIN {_last_times(view)} USING (asset, tag)"""
+                description, last_time
+            FROM {view.table(SIGNALS)} FULL JOIN {last_times(view, READINGS)} USING (asset, tag)"""
 
     return f"""
         FROM {view.kept("signals", (SIGNALS, READINGS), catalogue)}

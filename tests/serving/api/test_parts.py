@@ -114,6 +114,28 @@ def test_pages_of_a_listing_join_up_to_its_download(web):
     assert len(set(uids)) == 60 * 4 + 1
 
 
+def test_a_listing_over_many_small_commits_misses_no_row(blank):
+    config, web = blank
+    times = [*range(0, 40, 2), 37, 1]  # The last two come late.
+    for at in times:
+        write(config, "silver.parts", [part(f"p{at}", begin_time=minute(at), asset=f"a/{at % 4}")])
+    for asset, wanted in (("", times), ("a/1", [37, 1])):
+        listed, path = [], f"/api/v1/parts?limit=3&asset={asset}"
+        while path:
+            page = web.get(path).json()
+            listed, path = listed + [row["uid"] for row in page["items"]], page["next"]
+        assert listed == [f"p{at}" for at in sorted(wanted, reverse=True)]
+
+
+def test_a_part_with_thousands_of_tags_shows_some_and_downloads_all(blank):
+    config, web = blank
+    write(config, "silver.parts", [part("p")])
+    write(config, "silver.part_tags", [tag("p", f"m{i:04}", float(i)) for i in range(3000)])
+    page = web.get("/parts/P").text
+    assert ("m0199" in page, "m0200" in page, "first 200 of 3,000" in page) == (True, False, True)
+    assert len(web.get("/api/v1/trace?part=P&format=csv").text.splitlines()) == 3001
+
+
 def test_a_download_is_whole_or_refused(web, monkeypatch):
     monkeypatch.setattr("millpond.serving.api.answers.MAX_CSV_ROWS", 10)
     assert web.get("/api/v1/parts?format=csv").status_code == 422

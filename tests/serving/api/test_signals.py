@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from millpond.serving.engine import Engine
-from millpond.serving.queries import signals
+from millpond.serving.queries import freshness, signals
 from millpond.serving.view import View
 from tests.support.lakes import configure
-from tests.support.served import minute, write
+from tests.support.served import delta, minute, write
 
 
 def readings(values, column="number", **more):
@@ -53,11 +53,30 @@ def test_numbers_that_json_lacks_go_as_strings(blank):
 
 def test_a_signal_older_than_the_survey_still_opens_at_its_last_hour(blank, monkeypatch):
     config, web = blank
-    monkeypatch.setattr(signals, "SURVEY_ROWS", 1)
+    monkeypatch.setattr(freshness, "SURVEY_ROWS", 1)
     write(config, "silver.signals", [{"asset": "a", "tag": "t"}])
     write(config, "silver.readings", readings([1.0, 2.0]))
     write(config, "silver.readings", [{"asset": "a", "tag": "new", "time": minute(9999)}])
     assert web.get("/api/v1/readings?asset=a&tag=t").json()["count"] == 2
+
+
+def test_last_times_follow_appends_deletions_and_compaction(blank, monkeypatch):
+    config, web = blank
+    monkeypatch.setattr(freshness, "_GROUP_FILES", 2)
+
+    def last_times():
+        items = web.get("/api/v1/signals").json()["items"]
+        return {item["tag"]: datetime.fromisoformat(item["last_time"]) for item in items}
+
+    expected = {}
+    for tag, at in zip("abcab", (5, 1, 2, 3, 4), strict=True):
+        write(config, "silver.readings", [{"asset": "a", "tag": tag, "time": minute(at)}])
+        expected[tag] = max(expected.get(tag, minute(0)), minute(at))
+        assert last_times() == expected
+    delta(config, "silver.readings").delete(f"tag = 'c' OR time = '{minute(5).isoformat()}'")
+    assert last_times() == {"a": minute(3), "b": minute(4)}
+    delta(config, "silver.readings").optimize.compact()
+    assert last_times() == {"a": minute(3), "b": minute(4)}
 
 
 @pytest.mark.parametrize(
