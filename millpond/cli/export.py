@@ -1,6 +1,7 @@
 """`millpond export`."""
 
 import signal
+import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -58,7 +59,7 @@ def command(
         raise InputError("--from is after --to. Swap them.")
 
     from millpond.serving.engine import Engine
-    from millpond.serving.exports.extracts import write_extract
+    from millpond.serving.exports.extracts import why_empty, write_extract
     from millpond.serving.exports.sources import find_source
     from millpond.serving.view import View
 
@@ -69,6 +70,8 @@ def command(
             with progress(f"Writing {source.name}"):
                 count = write_extract(view, source, path, first, last)
             print(f"Wrote {count:,} rows to {path}")
+            if not count and (reason := why_empty(view, source)):
+                print(f"Note: {reason}", file=sys.stderr)
 
 
 def _keep_current(settings: Config, *, follow: bool) -> None:

@@ -57,6 +57,11 @@ def command(
         print(f"Wrote {len(readings):,} readings to {out}.")
         return
     signals = find_signals(settings, concept, asset)
+    if not len(signals) and not json_ld:
+        fix = "Check [lake] path, and run `millpond ingest` and `millpond refine`"
+        if concept or asset:
+            fix = "Give no concept and no --asset to list them all"
+        print(f"Note: No signal was found. {fix}.", file=sys.stderr)
     if json_ld:
         print(json.dumps(as_json_ld(signals.to_pylist()), indent=1, ensure_ascii=False))
     elif sys.stdout.isatty():

@@ -60,3 +60,20 @@ def test_a_day_and_an_asset_choose_the_rows(tmp_path, export):
 def test_a_mistake_is_named(export, arguments, words):
     result = export(*arguments)
     assert (result.returncode, words in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["silver.runs"], "has no silver.runs. Check [lake] path"),
+        (["silver.parts", "--asset", "a/b/x"], "Did you mean 'a/b/c'?"),
+        (["gold.forecasts", "--asset", "a"], "belong to no asset"),
+    ],
+)
+def test_an_empty_extract_says_why(tmp_path, millpond, arguments, words):
+    write(config := configure(tmp_path), "silver.parts", [part("p")])
+    write(config, "gold.forecasts", [{"name": "revenue"}])
+    result = millpond(
+        "export", *arguments, "--config", tmp_path / "millpond.toml", "--out", tmp_path
+    )
+    assert ("Wrote 0 rows" in result.stdout, words in result.stderr) == (True, True)
