@@ -58,6 +58,12 @@ def test_the_default_topics_are_ours_and_those_of_the_manufacturing_hub(read):
         (OPCUA.replace("plc", "me:hunter2@plc") + NODES, "opcua[1].url: give the login as"),
         (OPCUA.replace("opc.tcp", "http") + NODES, 'write it like "opc.tcp://host:4840"'),
         (MQTT + 'topics = ["ia/#/count"]', 'mqtt[1].topics[1]: "+" stands for'),
+        (OPCUA + "[opcua.nodes]\nx = 'i=1'\npassword = 'hunter2'", "`password` stands among the"),
+        (KAFKA + 'private_key = "-----BEGIN PRIVATE KEY-----hunter2"', "path, not its content"),
+        ('[collector]\npath = "C:\\temp"', "collector.path: a backslash needs single quotes"),
+        ('[lake]\npath = "s3://me:hunter2@bucket"', "give the keys as s3.access_key"),
+        (MQTT + 'topics = "ia/#"', "write a list, in square brackets: topics = [...]"),
+        ('[[kafka]]\nservers = "hub:9092"', "single brackets: [kafka]"),
         (MQTT, "mqtt[1].topics: this key is needed"),
         (MQTT + 'topics = ["#"]\nca_file = "millpond.toml"', "Start the url with mqtts://"),
         ('[kafka]\nservers = "hub"', 'kafka.servers: write them like "host:9092"'),
@@ -67,3 +73,4 @@ def test_a_mistake_names_the_key_and_the_fix_but_no_secret(read, text, message):
     with pytest.raises(ConfigError, match=re.escape(message)) as raised:
         read(text)
     assert "hunter2" not in str(raised.value)
+    assert len(str(raised.value).splitlines()) == 1

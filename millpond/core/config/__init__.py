@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, get_args
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from millpond.core.config.collection import CollectionSections
 from millpond.core.config.cycles import CycleSections
 from millpond.core.config.files import FileSections
-from millpond.core.config.lake import LakeConfig
+from millpond.core.config.lake import LakeSections
 from millpond.core.config.parts import PartSections
 from millpond.core.config.serving import ServingSections
 from millpond.core.errors import ConfigError, suggest
@@ -21,11 +21,10 @@ from millpond.core.errors import ConfigError, suggest
 type Key = Sequence[str | int]
 
 
-class Config(CollectionSections, FileSections, PartSections, CycleSections, ServingSections):
-    """The whole config file. Each area declares its own sections."""
-
-    # Validated like a given table, so that the default folder is beside the file.
-    lake: LakeConfig = Field(default_factory=dict)  # type: ignore[assignment]
+class Config(
+    ServingSections, CycleSections, PartSections, FileSections, CollectionSections, LakeSections
+):
+    """The whole config file. Each area declares its own sections, which are listed last first."""
 
 
 def load(path: str | Path = "millpond.toml") -> Config:
@@ -35,14 +34,17 @@ def load(path: str | Path = "millpond.toml") -> Config:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except FileNotFoundError:
         raise ConfigError(f"{path} does not exist. `millpond init` writes one.") from None
-    except (OSError, ValueError) as error:
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8. Save it with that encoding.") from None
+    except (OSError, ValueError, RecursionError) as error:
         raise ConfigError(f"{path} can't be read as TOML: {error}") from None
     try:
         filled = _fill(document, path, ())
         return Config.model_validate(filled, context={"folder": path.absolute().parent})
     except ValidationError as error:
-        lines = [f"{path}: {_explain(details)}" for details in error.errors()]
-        raise ConfigError("\n".join(lines)) from None
+        raise ConfigError("\n".join(f"{path}: {line}" for line in _explain_all(error))) from None
+    except RecursionError:
+        raise ConfigError(f"{path} nests its tables too deeply.") from None
 
 
 def _fill(value: Any, path: Path, key: Key) -> Any:
@@ -66,6 +68,13 @@ def _spell(key: Key) -> str:
     return "".join(steps).lstrip(".")
 
 
+def _explain_all(error: ValidationError) -> list[str]:
+    """A list whose entries are wrong also counts as too short, which would only mislead."""
+    errors = error.errors()
+    holders = {details["loc"][:-1] for details in errors}
+    return [_explain(e) for e in errors if e["type"] != "too_short" or e["loc"] not in holders]
+
+
 def _explain(details: ErrorDetails) -> str:
     key = details["loc"]
     match details["type"]:
@@ -75,6 +84,12 @@ def _explain(details: ErrorDetails) -> str:
             fix = "this key is needed. Add it."
         case "list_type" | "tuple_type" if len(key) == 1:
             fix = f"write the header with double brackets: [[{key[0]}]]"
+        case "list_type" | "tuple_type":
+            fix = f"write a list, in square brackets: {key[-1]} = [...]"
+        case "model_type" if len(key) == 1:
+            fix = f"write the header with single brackets: [{key[0]}]"
+        case "string_type":
+            fix = "write it as text, in quotes."
         case _:
             fix = details["msg"].removeprefix("Value error, ")
     return f"{_spell(key)}: {fix}" if key else fix
@@ -85,11 +100,12 @@ def _keys_of(key: Key) -> list[str]:
     models: list[type[BaseModel]] = [Config]
     for step in key:
         fields = [model.model_fields[str(step)] for model in models if step in model.model_fields]
-        models = [inner for field in fields for inner in _models_in(field.annotation)] or models
+        models = [inner for field in fields for inner in models_in(field.annotation)] or models
     return [field.alias or name for model in models for name, field in model.model_fields.items()]
 
 
-def _models_in(annotation: Any) -> list[type[BaseModel]]:
+def models_in(annotation: Any) -> list[type[BaseModel]]:
+    """Return the sections that a key of this type holds."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return [annotation]
-    return [model for argument in get_args(annotation) for model in _models_in(argument)]
+    return [model for argument in get_args(annotation) for model in models_in(argument)]

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
 
-from millpond.core.config.base import Asset, ConfigPath, Section
+from millpond.core.config.base import Asset, ConfigPath, Name, Section
 
 _NODE_ID = re.compile(
     r"(ns=\d{1,4};|nsu=[^;]+;)?"
@@ -55,7 +55,6 @@ def with_port(url: str, ports: dict[str, int]) -> str:
 
 
 NodeId = Annotated[str, AfterValidator(_node_id)]
-Name = Annotated[str, Field(min_length=1)]
 File = Annotated[ConfigPath, AfterValidator(_existing)]
 
 
@@ -63,9 +62,13 @@ class Login(Section):
     """A name and password, or a certificate with its unencrypted key."""
 
     username: str | None = None
+    """The login's name."""
     password: SecretStr | None = None
+    """Give it as `"${NAME}"`."""
     certificate: File | None = None
+    """For a login by certificate. PEM; OPC UA also takes DER."""
     private_key: File | None = None
+    """That certificate's key, unencrypted."""
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -76,19 +79,29 @@ class Login(Section):
         return self
 
     @property
+    def is_given(self) -> bool:
+        return bool(self.username or self.certificate)
+
+    @property
     def plain_password(self) -> str | None:
         return None if self.password is None else self.password.get_secret_value()
 
 
 class KafkaConfig(Login):
-    """`[kafka]`. A username means SASL. Certificates and keys are PEM files."""
+    """Where `collect` sends and `ingest` reads, in the place of the landing folder."""
 
     servers: str
+    """`"host:9092"`, or several with commas."""
     topic: str = Field(default="millpond.batches", pattern=r"^[A-Za-z0-9._-]{1,249}$")
+    """Where batches go. It is created if absent and allowed, for records of up to 16 MB."""
     topics: tuple[Name, ...] = ("ia.*", "umh.v1.*")
+    """Other producers' topics that `ingest` also reads. `*` is any text."""
     tls: bool | None = None
+    """By default on with any login or certificate."""
     ca_file: File | None = None
+    """The authorities to trust, in PEM. By default the system's."""
     sasl: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    """How a username and password are checked."""
 
     @field_validator("servers", mode="before")
     @classmethod
@@ -110,7 +123,7 @@ class KafkaConfig(Login):
     @property
     def uses_tls(self) -> bool:
         """Unless `tls` says otherwise, any login or certificate turns it on."""
-        implied = bool(self.username or self.ca_file or self.certificate)
+        implied = self.is_given or bool(self.ca_file)
         return implied if self.tls is None else self.tls
 
     @property
@@ -125,14 +138,29 @@ class KafkaConfig(Login):
 
 
 class Group(Section):
-    """Nodes that are sampled alike. With no `sampling_ms`, every change is taken."""
+    """Nodes that are sampled alike."""
 
     nodes: dict[Name, NodeId] = Field(default_factory=dict)
+    """Tag names and their node ids: `{ speed = "nsu=urn:plant;i=10000" }`."""
     browse: tuple[Name, ...] = ()
+    """Patterns. A tag is named by its path, such as `Furnace/Zone1/Temperature`."""
     sampling_ms: float | None = Field(default=None, ge=0, le=86_400_000)
+    """How often the server looks at each node. By default every change is taken."""
     queue: int | None = Field(default=None, ge=1, le=1_000_000)
+    """Values that the server keeps for each tag in a break. By default a minute's, or 6,000."""
     deadband: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    """The smallest change of a number to report, in the tag's own unit."""
     trigger: Literal["timestamp", "value"] = "timestamp"
+    """Is the same value with a new time a sample? Use `"value"` if a server stamps every poll."""
+
+    @field_validator("nodes", mode="before")
+    @classmethod
+    def _holds_no_setting(cls, nodes: object) -> object:
+        """In TOML, a line added at the end of what `probe` printed falls into its last table."""
+        for key, value in nodes.items() if isinstance(nodes, dict) else ():
+            if key in cls.model_fields and not _NODE_ID.fullmatch(str(value)):
+                raise ValueError(f"`{key}` stands among the nodes. Move it above their header")
+        return nodes
 
     @property
     def takes_every_change(self) -> bool:
@@ -140,13 +168,18 @@ class Group(Section):
 
 
 class OpcUaConfig(Group, Login):
-    """`[[opcua]]`: one server. Its own nodes are a group with no name."""
+    """One server, read in one session. Its own nodes are a group with no name."""
 
     asset: Asset
+    """The machine. Several servers may share one, if their tags differ."""
     url: str
+    """`opc.tcp://host:4840`."""
     security: Literal["encrypt", "sign", "none"] = "encrypt"
+    """With `"none"`, the server may have the password sent in the clear."""
     publishing_ms: float = Field(default=500, ge=10, le=60_000)
+    """How often the server sends. It is shortened if the server grants only small queues."""
     groups: dict[Name, Group] = Field(default_factory=dict)
+    """Subsystems by name. Each takes the settings that it lacks from its server."""
 
     @field_validator("url")
     @classmethod
@@ -180,12 +213,16 @@ class OpcUaConfig(Group, Login):
 
 
 class MqttConfig(Login):
-    """`[[mqtt]]`: one broker. `mqtts://` means TLS."""
+    """One broker."""
 
     url: str
+    """`mqtt://host:1883`, or `mqtts://host:8883` for TLS. Only TLS hides a password."""
     topics: tuple[Annotated[str, AfterValidator(_topic_filter)], ...] = Field(min_length=1)
+    """Filters such as `"ia/#"`, subscribed to with QoS 1."""
     client_id: Name | None = None
+    """The name of our persistent session. By default made once, and kept in the spool."""
     ca_file: File | None = None
+    """The authorities to trust, in PEM. By default the system's."""
 
     @field_validator("url")
     @classmethod
@@ -209,11 +246,14 @@ class MqttConfig(Login):
 
 
 class CollectorConfig(Section):
-    """`[collector]`. Its folder holds the spool and the OPC UA certificates."""
+    """The folder, spool and metrics of `collect`."""
 
     path: ConfigPath = Path("collector")
+    """Holds the spool and the OPC UA certificates. On a local disk, for one collector."""
     spool_mb: float = Field(default=2048, gt=0, allow_inf_nan=False)
+    """The spool is full at this size, or sooner if its disk runs short."""
     metrics_port: int = Field(default=9464, ge=0, le=65535)
+    """Prometheus metrics on 127.0.0.1. With 0, none."""
 
 
 class CollectionSections(Section):

@@ -2,13 +2,11 @@
 
 from collections import Counter
 from fnmatch import fnmatchcase
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import AwareDatetime, Field, field_validator, model_validator
 
-from millpond.core.config.base import Asset, Section
-
-Tag = Annotated[str, Field(min_length=1)]
+from millpond.core.config.base import Asset, Name, Section
 
 
 def matches(name: str, pattern: str) -> bool:
@@ -19,8 +17,10 @@ def matches(name: str, pattern: str) -> bool:
 class Condition(Section):
     """A tag having a value. Written as just the tag, it holds while the tag is true or not 0."""
 
-    tag: Tag
+    tag: Name
+    """The signal."""
     value: float | str | None = None
+    """What it must equal."""
 
     @model_validator(mode="before")
     @classmethod
@@ -31,14 +31,22 @@ class Condition(Section):
 class ShotConfig(Section):
     """The tags of the shot curve: arrays sent once a cycle, or values sampled during `phase`."""
 
-    path: Tag
-    velocity: Tag
-    pressure: Tag
-    counter_pressure: Tag | None = None
-    time: Tag | None = None
+    path: Name
+    """The plunger's position."""
+    velocity: Name
+    """Its velocity."""
+    pressure: Name
+    """The pressure."""
+    counter_pressure: Name | None = None
+    """The counter pressure, if it has a tag."""
+    time: Name | None = None
+    """An array with the other arrays' times."""
     time_unit: Literal["s", "ms", "us"] | None = None
+    """The unit of `time`."""
     step_seconds: float | None = Field(None, gt=0)
+    """In the place of `time`: the arrays' fixed step."""
     phase: str | None = None
+    """In the place of arrays: the phase whose single values make the curve."""
 
     @model_validator(mode="after")
     def _has_one_clock(self) -> Self:
@@ -58,10 +66,10 @@ class ShotConfig(Section):
 
 
 class Clocked(Section):
-    """`offset_seconds` is added to another clock's times to get the machine's."""
+    """Something with a clock of its own."""
 
-    # A day covers a clock that was set in the wrong zone.
     offset_seconds: float = Field(default=0, ge=-86_400, le=86_400)
+    """Added to its times to get the machine's. A day covers a clock set in the wrong zone."""
 
     @property
     def offset_us(self) -> int:
@@ -72,7 +80,9 @@ class SourceConfig(Clocked):
     """Another server, whose signals join a machine's cycles as `<name>/<tag>`."""
 
     asset: Asset
+    """The other server's asset."""
     name: str = ""
+    """By default the asset's last segment."""
 
     @property
     def prefix(self) -> str:
@@ -83,25 +93,40 @@ class CyclePartsConfig(Clocked):
     """Where a machine's parts are announced, and the tag, if any, that holds their label."""
 
     asset: Asset | None = None
-    label: Tag | None = None
+    """Where its `uniqueProduct` messages are sent, if not to the machine's asset."""
+    label: Name | None = None
+    """A tag that is given the part's label during the cycle."""
 
 
 class CycleConfig(Section):
     """How to cut one machine's readings into cycles."""
 
     asset: Asset
-    counter: Tag | None = None
+    """The machine. One rule for each."""
+    counter: Name | None = None
+    """A tag that changes as a cycle begins: a number or a label."""
     trigger: Condition | None = None
+    """In the place of `counter`: a condition that begins to hold as a cycle begins."""
     longest_seconds: float = Field(600, ge=2, le=86_400)
-    die: Tag | None = None
+    """The longest that a cycle can last."""
+    die: Name | None = None
+    """The tag that names the die or tool."""
     phases: dict[str, Condition] = Field(default_factory=dict)
+    """A condition for each named phase."""
     shot: ShotConfig | None = None
+    """The shot curve."""
     sources: tuple[SourceConfig, ...] = ()
+    """Other servers."""
     parts: CyclePartsConfig = CyclePartsConfig()
+    """Which part a cycle made."""
     signals: tuple[str, ...] = ("*",)
+    """Which numeric tags get features and a row of the grid, with `*` and `?`."""
     grid_points: int = Field(200, ge=2, le=100_000)
+    """Steps of the time grid, spread evenly over each cycle."""
     usual_cycles: int = Field(100, ge=10, le=5000)
+    """How many cycles make the usual curve."""
     usual_from: AwareDatetime | None = None
+    """The usual curve takes cycles from this time on, such as after an overhaul."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -146,17 +171,26 @@ class CycleConfig(Section):
 
 
 class SignalConfig(Section):
-    """What the signals that match `asset` and `tag` mean. Both may hold `*`."""
+    """What the signals that match `asset` and `tag` mean."""
 
     asset: str = "*"
-    tag: Tag
+    """May hold `*` and `?`."""
+    tag: Name
+    """May hold `*` and `?`."""
     concept: str | None = None
+    """A name from the vocabulary, or the full URI of a concept of your own."""
     subsystem: str | None = None
+    """By default the group that it is collected in."""
     quantity: str | None = None
+    """By default that of the concept or the unit."""
     unit: str | None = None
+    """The unit that the readings are in."""
     lower_limit: float | None = None
+    """It only describes the signal, and raises no alert."""
     upper_limit: float | None = None
+    """It only describes the signal, and raises no alert."""
     description: str | None = None
+    """Free text."""
 
     @model_validator(mode="after")
     def _limits_are_in_order(self) -> Self:

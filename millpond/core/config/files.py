@@ -1,5 +1,6 @@
 """The sections on watched folders, KPIs, alerts and follow-up jobs."""
 
+import ast
 import re
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
@@ -7,11 +8,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from millpond.core.config.base import Asset, ConfigPath, Section, Timezone
+from millpond.core.config.base import Asset, ConfigPath, Name, Section, Timezone
 from millpond.core.errors import suggest
 from millpond.core.expressions import parse_expression
 
-Name = Annotated[str, Field(min_length=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Rule = Literal["beyond_limits", "run", "trend", "two_of_three", "four_of_five"]
 
@@ -54,9 +54,13 @@ class Derived(Section):
     """A variable that is computed from others of the same time. A bare expression will do."""
 
     expression: Annotated[str, AfterValidator(_expression)]
+    """Arithmetic on tags and earlier derived variables."""
     unit: str | None = None
+    """The result's unit."""
     lower_tolerance: float | None = None
+    """The least good value."""
     upper_tolerance: float | None = None
+    """The greatest good value."""
 
     @model_validator(mode="before")
     @classmethod
@@ -68,17 +72,29 @@ class FileFormat(Section):
     """How a folder's files are read. Bronze keeps this with each file."""
 
     format: Literal["press", "run", "messages", "images", "wide", "long"]
+    """What a file holds."""
     asset: Asset | None = None
+    """The machine. A `messages` folder needs none."""
     timezone: Timezone | None = None
+    """The zone of times that carry none. By default the lake's."""
     day_first: bool | None = None
+    """How to read 01/02/2027, if a whole file is ambiguous."""
     decimal: Literal[".", ","] | None = None
+    """The decimal mark, if a whole file is ambiguous."""
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
+    """`cp1252` for Windows' "ANSI", `utf-16` for its "Unicode"."""
     sheet: str | None = None
+    """By default a workbook's first with a table."""
     columns: dict[str, Name] = Field(default_factory=dict)
+    """Our names of columns and the file's: `{ time = "Zeit" }`."""
     tags: dict[Name, Name] = Field(default_factory=dict)
+    """For `wide`: tags and their columns. By default every column is a tag."""
     variables: dict[str, list[Name]] = Field(default_factory=dict)
+    """For `run`: each process's columns, as in `{ CMT = ["current", "voltage"] }`."""
     derived: dict[Name, Derived] = Field(default_factory=dict)
+    """Computed variables by name."""
     duration_unit: Literal["s", "min", "h"] | None = None
+    """For `press`: the unit of `duration`, if the file does not show it."""
 
     @model_validator(mode="after")
     def _fits_the_format(self) -> Self:
@@ -98,21 +114,38 @@ class FileFormat(Section):
             raise ValueError('name each process\'s columns: variables = { CMT = ["current"] }')
         if any(len(set(names)) < len(names) or not names for names in self.variables.values()):
             raise ValueError("variables: give each process a list of distinct names")
+        self.expressions()
         return self
+
+    def expressions(self) -> dict[str, ast.expr]:
+        """Return each derived variable's tree, in terms of the files' own tags."""
+        trees: dict[str, ast.expr] = {}
+        for name, derived in self.derived.items():
+            trees[name] = parse_expression(derived.expression, trees)
+        return trees
 
 
 class FolderConfig(FileFormat):
-    """A watched folder. The lake knows it by `name`: by default, its path as written."""
+    """A watched folder."""
 
     path: ConfigPath
+    """Subfolders are watched too."""
     name: str = ""
+    """Its `source` in the lake, by default `path` as written. Keep it if the folder moves."""
     pattern: Name = "*"
+    """Which names to take, in any letter case."""
     settle_seconds: float = Field(5.0, ge=0, le=3600)
+    """How long a file must be unchanged."""
     unfinished_minutes: Positive = 60.0
+    """How long a run file may lack its `end` line."""
     silent_minutes: Positive | None = None
-    machine: Asset | None = None  # Whose cycles and parts pictures show, if not `asset`'s own.
+    """Raise an alert if no file comes for this long."""
+    machine: Asset | None = None
+    """Whose cycles and parts pictures show, if not `asset`'s own."""
     move_to: ConfigPath | None = None
+    """Where a file goes once bronze has committed it."""
     delete: bool = False
+    """Delete a file once bronze has committed it."""
 
     @model_validator(mode="before")
     @classmethod
@@ -146,9 +179,13 @@ class Limits(Section):
     """Tolerances for a tag whose readings bring none. Without any, it is only charted."""
 
     asset: Asset
+    """The machine."""
     tag: Name
+    """The signal."""
     lower: float | None = None
+    """The least good value."""
     upper: float | None = None
+    """The greatest good value."""
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:
@@ -158,10 +195,12 @@ class Limits(Section):
 
 
 class KpiConfig(Section):
-    """`[kpis]`. A production day begins with the first shift, or at midnight if there is none."""
+    """A production day begins with the first shift, or at midnight if there is none."""
 
     shifts: dict[Name, str] = Field(default_factory=dict)
+    """Hours by name, in the order of the day: `{ early = "06:00-14:00" }`."""
     ideal_cycle_seconds: dict[Asset, Positive] = Field(default_factory=dict)
+    """By asset, for performance and OEE."""
 
     @model_validator(mode="after")
     def _shifts_fill_one_day(self) -> Self:
@@ -188,23 +227,33 @@ class KpiConfig(Section):
 
 
 class AlertConfig(Section):
-    """`[alerts]`."""
+    """When alerts are raised, and when they end."""
 
     quiet_minutes: Positive = Field(30.0, le=_DAY_MINUTES)
+    """The pause that ends an episode."""
     silent_minutes: Positive = 15.0
+    """How long a server or broker may be silent. A folder has its own key."""
     rules: tuple[Rule, ...] = ("beyond_limits", "run", "trend", "two_of_three", "four_of_five")
+    """The control-chart rules to apply."""
     min_breaks: int = Field(12, ge=1)
+    """The rule breaks that make a cluster; 1 gives the textbook chart."""
     image_score: Positive = 8.0
+    """The score from which a picture is unusual."""
 
 
 class Followup(Section):
     """A job to run after new data is refined: a program and its arguments, with no shell."""
 
     name: Name
+    """What messages call the job."""
     command: list[str] = Field(min_length=1, repr=False)
+    """The program and its arguments."""
     every_minutes: float = Field(0.0, ge=0)
+    """It runs at most this often."""
     timeout_minutes: Positive = 60.0
+    """It is ended after this long."""
     folder: ConfigPath = Path()
+    """Where it runs."""
 
 
 class FileSections(Section):

@@ -29,8 +29,11 @@ class PartsConfig(Section):
     """How messages are matched to parts, and assets to stations."""
 
     match_seconds: float = Field(300, ge=0, le=31 * 86_400)
+    """Where a label is reused, how far in time a message may be from its part."""
     serial_labels: Pattern | None = None
+    """A regular expression for labels that are never reused."""
     stations: dict[StationName, list[Asset]] = Field(default_factory=dict)
+    """Parallel machines by station. By default a station is an asset's last segment."""
 
     @field_validator("stations")
     @classmethod
@@ -45,10 +48,15 @@ class Step(Section):
     """One raw value that a container waits for."""
 
     tag: str
+    """The signal."""
     role: Literal["parent", "child", "value"] = "value"
+    """`parent` makes a link, `child` reads the new part's label, and `value` makes a tag."""
     asset: Asset | None = None
+    """Where the signal comes from, if not the rule's asset."""
     name: str | None = None
+    """The tag's name, if not the signal's."""
     match: Pattern | None = None
+    """A regular expression that the whole value must match."""
 
     @property
     def title(self) -> str:
@@ -59,8 +67,11 @@ class Contextualiser(Section):
     """The rule that makes parts of one station's raw values."""
 
     asset: Asset
+    """The station's machine. One rule for each."""
     product: str | None = None
+    """The product of the parts that it makes."""
     steps: list[Step] = Field(min_length=1, max_length=200)
+    """The values to wait for, in order. One is the `child`."""
 
     @model_validator(mode="after")
     def _makes_a_part(self) -> Self:

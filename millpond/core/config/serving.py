@@ -18,7 +18,7 @@ from pydantic import (
 from millpond.core.config.base import Asset, ConfigPath, Section, beside_config
 
 # Asset paths, each standing for itself and all below it. An empty list would read as "all".
-type Assets = Annotated[tuple[Asset, ...], Field(min_length=1)]
+Assets = Annotated[tuple[Asset, ...], Field(min_length=1)]
 
 
 def is_loopback(host: str) -> bool:
@@ -33,8 +33,11 @@ class Credential(Section):
     """A login, for HTTP Basic. With `assets`, it sees nothing of any other asset."""
 
     name: str = Field(pattern=r"^[^:]+$")
+    """The login's name."""
     password: SecretStr
+    """Give it as `"${NAME}"`."""
     assets: Assets | None = None
+    """Only these assets and those below them."""
 
     @field_validator("password")
     @classmethod
@@ -45,14 +48,20 @@ class Credential(Section):
 
 
 class ServeConfig(Section):
-    """`[serve]`: where to listen, and who may look."""
+    """Where `serve` listens, and who may look."""
 
     host: str = "127.0.0.1"
+    """The address to listen on. Any but loopback needs `credentials`."""
     port: int = Field(8000, ge=1, le=65535)
+    """The port to listen on."""
     names: tuple[str, ...] = ()
+    """The host names that users call it by."""
     certificate: ConfigPath | None = None
+    """A PEM file, for HTTPS."""
     key: ConfigPath | None = None
+    """The certificate's key, if that file lacks it."""
     credentials: tuple[Credential, ...] = ()
+    """Logins."""
 
     @model_validator(mode="after")
     def _safe(self) -> Self:
@@ -69,13 +78,18 @@ class ServeConfig(Section):
 
 
 class ExportConfig(Section):
-    """`[[exports]]`: a SQL database to keep tables current in."""
+    """A SQL database to keep tables current in."""
 
     url: SecretStr
+    """Any SQLAlchemy URL."""
     password: SecretStr | None = None
+    """Give it as `"${NAME}"`."""
     tables: tuple[str, ...] = Field(min_length=1)
+    """Silver and gold tables, or `parts_with_tags`."""
     database_schema: str | None = Field(None, alias="schema")
+    """The database's schema to write in."""
     assets: Assets | None = None
+    """Only these assets and those below them."""
 
     @field_validator("url")
     @classmethod
@@ -86,14 +100,20 @@ class ExportConfig(Section):
 
 
 class PushConfig(Section):
-    """`[[push]]`: an HTTP endpoint for runs and alerts. `name` says whose outbox it is."""
+    """An HTTP endpoint for runs and alerts."""
 
     name: str = Field(pattern=r"^[\w-]+$")
+    """Names its outbox: a new name starts from the beginning."""
     url: SecretStr
+    """An `http://` or `https://` address."""
     events: tuple[Literal["runs", "alerts"], ...] = Field(("runs", "alerts"), min_length=1)
+    """What to send."""
     headers: dict[str, SecretStr] = Field(default_factory=dict)
+    """Such as `{ Authorization = "Bearer ${TOKEN}" }`."""
     assets: Assets | None = None
+    """Only these assets and those below them."""
     since: AwareDatetime | None = None
+    """By default all that the lake holds is sent."""
 
     @field_validator("url")
     @classmethod

@@ -4,13 +4,12 @@ import ast
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
-from typing import Any
 
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from millpond.core.config.files import Derived, FileFormat
-from millpond.core.expressions import parse_expression, tags_in
+from millpond.core.expressions import tags_in
 
 _MOMENT = ("asset", "time", "workcycle_counter", "run_id")
 _IDENTITY = (*_MOMENT, "sensor", "tag")
@@ -50,10 +49,8 @@ def as_readings(rows: DataFrame, derivations: Sequence[FileFormat]) -> DataFrame
     parts = [rows.withColumn("reading_id", F.xxhash64("key", "repeat"))]
     for number, settings in enumerate(derivations):
         own = rows.where(F.col("derivation") == number)
-        trees: dict[str, ast.expr] = {}
-        for name, derived in settings.derived.items():
-            trees[name] = _inlined(parse_expression(derived.expression), trees)
-            computed = derive(own, name, trees[name], derived)
+        for name, tree in settings.expressions().items():
+            computed = derive(own, name, tree, settings.derived[name])
             parts.append(computed.withColumn("reading_id", _hash(*_IDENTITY, "repeat", "origin")))
     united = reduce(lambda left, right: left.unionByName(right, allowMissingColumns=True), parts)
     return united.withColumns({"status": F.lit(0), "time_origin": F.lit("source")})
@@ -97,16 +94,6 @@ def derive(rows: DataFrame, name: str, tree: ast.expr, derived: Derived) -> Data
     return computed.where(F.abs("number") < float("inf"))  # NaN sorts above infinity.
 
 
-def _inlined(tree: ast.expr, earlier: Mapping[str, ast.expr]) -> Any:
-    """Put each earlier variable's expression in the place of its name."""
-
-    class Inliner(ast.NodeTransformer):
-        def visit_Name(self, node: ast.Name) -> ast.expr:
-            return earlier.get(node.id, node)
-
-    return Inliner().visit(tree)
-
-
 def _column(node: ast.expr, values: Mapping[str, Column]) -> Column:
     match node:
         case ast.Name(id=tag):
@@ -115,9 +102,12 @@ def _column(node: ast.expr, values: Mapping[str, Column]) -> Column:
             return -_column(operand, values)
         case ast.BinOp(left=left, op=kind, right=right):
             return _OPERATORS[type(kind)](_column(left, values), _column(right, values))
-        case ast.Call(func=ast.Name(id=name), args=arguments):
-            function = {"min": "least", "max": "greatest", "log": "ln"}.get(name, name)
-            columns = [_column(argument, values) for argument in arguments]
-            present = reduce(operator.and_, (column.isNotNull() for column in columns))
-            return F.when(present, F.call_function(function, *columns))
+        case ast.Call(func=ast.Name(id=name), args=[argument]):
+            return F.call_function("ln" if name == "log" else name, _column(argument, values))
+        case ast.Call(func=ast.Name(id=name), args=pair):
+            # Spark's `greatest` passes over a null, but ranks NaN above every number.
+            sign, unknown = -1.0 if name == "min" else 1.0, F.lit(float("nan"))
+            return sign * F.greatest(
+                *(F.coalesce(sign * _column(x, values), unknown) for x in pair)
+            )
     return F.lit(float(ast.literal_eval(node)))
