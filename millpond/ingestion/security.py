@@ -1,8 +1,13 @@
 """TLS and login settings for the Kafka and MQTT clients."""
 
+import logging
 import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from kafka.errors import KafkaTimeoutError, SaslAuthenticationFailedError
 
 from millpond.core.config.collection import KafkaConfig, Login
 from millpond.core.errors import ConfigError
@@ -34,3 +39,37 @@ def kafka_options(kafka: KafkaConfig) -> dict[str, Any]:
         options["sasl_plain_username"] = kafka.username
         options["sasl_plain_password"] = kafka.plain_password
     return options
+
+
+@contextmanager
+def explaining_kafka() -> Iterator[None]:
+    """Raise a ConnectionError that says why a client could not start.
+
+    kafka-python raises the same timeout for every cause, and tells only its log.
+    """
+    causes: list[Exception] = []
+
+    def note(record: logging.LogRecord) -> bool:
+        causes.extend(one for one in record.args or () if isinstance(one, Exception))
+        return False
+
+    logger = logging.getLogger("kafka.net.manager")
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    logger.addFilter(note)
+    try:
+        yield
+    except KafkaTimeoutError as error:
+        raise ConnectionError(_advice([*causes, error])) from None
+    finally:
+        logger.removeFilter(note)
+        logger.setLevel(level)
+
+
+def _advice(causes: list[Exception]) -> str:
+    if any(isinstance(cause, SaslAuthenticationFailedError) for cause in causes):
+        return "the broker refuses the login. Check username, password and sasl"
+    cause = causes[0]
+    if "CERTIFICATE_VERIFY_FAILED" in str(cause):
+        return f"{cause}. Check ca_file, and that the certificate names this host"
+    return f"{cause}. Check that it runs, and whether that port wants TLS, a login or a certificate"

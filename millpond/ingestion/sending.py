@@ -16,7 +16,7 @@ from millpond.core.config.collection import KafkaConfig
 from millpond.ingestion import metrics, wire
 from millpond.ingestion.landing import land
 from millpond.ingestion.retry import Retry, log
-from millpond.ingestion.security import kafka_options
+from millpond.ingestion.security import explaining_kafka, kafka_options
 from millpond.ingestion.spool import Spool, Spooled
 
 # All that is in memory at a time. kafka-python itself would buffer without limit.
@@ -76,7 +76,7 @@ class Kafka:
 
     def _connect(self) -> Any:
         # A client that fails to start leaves its thread and sockets behind, each time we try.
-        with contextlib.ExitStack() as unless_connected:
+        with explaining_kafka(), contextlib.ExitStack() as unless_connected:
 
             def open_network(**settings: Any) -> Any:
                 network = KafkaNetClient(**settings)
@@ -118,9 +118,13 @@ class Kafka:
 
     def _set_aside(self, entry: Spooled) -> None:
         """Keep a record that Kafka will never take, so that it holds up no other."""
-        batch = wire.parse(entry.record)
         reason = f"a batch of {len(entry.record):,} bytes is too large for Kafka's topic"
-        gap = wire.Stream(batch.source).gap(None, batch.collected_us, batch.collected_us, reason)
+        try:
+            batch = wire.parse(entry.record)
+            source, at_us = batch.source, batch.collected_us
+        except ValueError:  # It was damaged in the spool.
+            source, at_us = wire.describe(entry.source, entry.source), wire.now_us()
+        gap = wire.Stream(source).gap(None, at_us, at_us, reason)
         land(self._refused_folder, [entry.record])
         log.error(
             "ALARM: %s: %s. It is in %s: copy it to the lake's landing folder.",
@@ -156,11 +160,15 @@ class Sender:
 
     def _send_forever(self) -> None:
         retry = Retry(f"Can't deliver to {self._destination.name}, so batches wait in the spool")
+        sent: list[Spooled] = []  # A full disk can keep them in the spool. Once is enough.
         while True:
             try:
-                if entries := self._spool.oldest(_WINDOW_BYTES, wait_seconds=60):
-                    self._destination.send(entries)
+                if entries := sent or self._spool.oldest(_WINDOW_BYTES, wait_seconds=60):
+                    if not sent:
+                        self._destination.send(entries)
+                        sent = entries
                     self._spool.remove(entries)
+                    sent = []
                     metrics.SENT.inc(len(entries))
                     retry.succeeded()
             except Exception as error:  # Whatever it was, the records are still in the spool.

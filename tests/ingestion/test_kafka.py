@@ -4,12 +4,12 @@ from contextlib import closing
 
 import pytest
 from kafka import KafkaAdminClient
-from kafka.errors import KafkaError
 
 from millpond.core.config.collection import KafkaConfig
 from millpond.ingestion import sending, wire
 from millpond.ingestion.sending import Kafka
 from millpond.ingestion.spool import Spooled
+from millpond.pipelines.kafka import java_options
 from tests.support.collector import Collector, Delivered, opcua_section
 from tests.support.kafka import KafkaBroker
 from tests.support.machine import free_port
@@ -67,12 +67,50 @@ def test_counters_reach_kafka_once_across_a_cut_an_outage_and_kill_9(broker, tmp
     assert broker.password not in collector.log
 
 
+def secured(broker, way, **changes):
+    if way == "certificate":
+        certificate, key = broker.authority.issue("edge")
+        login = {"servers": broker.mutual_servers, "certificate": certificate, "private_key": key}
+    else:
+        login = {"servers": broker.secure_servers, "sasl": way, "username": "edge"}
+        login["password"] = broker.password
+    return KafkaConfig(**{"topic": way, "topics": [], "ca_file": broker.ca_file} | login | changes)
+
+
+WAYS = ["SCRAM-SHA-256", "SCRAM-SHA-512", "certificate"]
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_each_way_to_log_in_delivers(broker, tmp_path, way):
+    Kafka(secured(broker, way), tmp_path).send(spooled([b"1"]))
+    assert [row.payload for row in in_kafka(broker, way).rows] == [b"1"]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [({"password": "wr0ng"}, "Check username, password"), ({"ca_file": None}, "Check ca_file")],
+)
+def test_a_failed_login_says_what_to_check(broker, tmp_path, mistake, words):
+    with pytest.raises(ConnectionError, match=words) as raised:
+        Kafka(secured(broker, "SCRAM-SHA-512", **mistake), tmp_path).send(spooled([b"1"]))
+    assert "wr0ng" not in str(raised.value) and broker.password not in str(raised.value)
+
+
+@pytest.mark.parametrize("way", WAYS[1:])
+def test_spark_logs_in_the_same_ways(broker, spark, way):
+    kafka = secured(broker, way, topic=f"spark-{way}")
+    broker.produce(kafka.topic, [b"1"])
+    options = {f"kafka.{name}": value for name, value in java_options(kafka).items()}
+    records = spark.read.format("kafka").options(subscribe=kafka.topic, **options).load()
+    assert [row.value for row in records.collect()] == [b"1"]
+
+
 def test_failed_attempts_to_connect_leave_no_thread_behind(tmp_path, monkeypatch):
     monkeypatch.setattr(sending, "CONNECT_MS", 100)
     kafka = Kafka(KafkaConfig(servers=f"127.0.0.1:{free_port()}"), tmp_path)
     before = set(threading.enumerate())
     for _ in range(3):
-        with pytest.raises(KafkaError):
+        with pytest.raises(ConnectionError, match="Check that it runs"):
             kafka.send(spooled([b"1"]))
     assert set(threading.enumerate()) <= before
 

@@ -16,9 +16,15 @@ node.id=1
 controller.quorum.voters=1@127.0.0.1:{controller}
 controller.listener.names=CONTROLLER
 inter.broker.listener.name=PLAINTEXT
-listeners=PLAINTEXT://{servers},SECURE://{secure},CONTROLLER://127.0.0.1:{controller}
-listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SECURE:SASL_SSL,CONTROLLER:PLAINTEXT
-sasl.enabled.mechanisms=PLAIN
+listeners=PLAINTEXT://{servers},SECURE://{secure},MUTUAL://{mutual},\
+CONTROLLER://127.0.0.1:{controller}
+listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SECURE:SASL_SSL,MUTUAL:SSL,CONTROLLER:PLAINTEXT
+sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
+listener.name.secure.scram-sha-256.sasl.jaas.config={scram}
+listener.name.secure.scram-sha-512.sasl.jaas.config={scram}
+listener.name.mutual.ssl.client.auth=required
+ssl.truststore.type=PEM
+ssl.truststore.location={ca_file}
 listener.name.secure.plain.sasl.jaas.config=\
 org.apache.kafka.common.security.plain.PlainLoginModule required user_edge="{password}";
 ssl.keystore.type=PEM
@@ -38,7 +44,8 @@ controller.quorum.election.timeout.ms=200
 class KafkaBroker:
     """Keeps its data and ports across `stop()` and `start()`. Also a context manager.
 
-    `.servers` is plain. `.secure_servers` wants TLS (`.ca_file`) and the user edge (`.password`).
+    `.servers` is plain. `.secure_servers` wants TLS (`.ca_file`) and the user edge (`.password`),
+    by PLAIN or SCRAM. `.mutual_servers` wants a certificate from `.authority`.
     """
 
     password = "kafka-s3cret"
@@ -53,7 +60,8 @@ class KafkaBroker:
         self._folder, self._process = folder, None
         self.port = free_port()
         self.servers, self.secure_servers = f"127.0.0.1:{self.port}", f"127.0.0.1:{free_port()}"
-        authority = Authority(folder)
+        self.mutual_servers = f"127.0.0.1:{free_port()}"
+        self.authority = authority = Authority(folder)
         self.ca_file = authority.file
         keystore = b"".join(file.read_bytes() for file in authority.issue("broker"))
         (folder / "keystore.pem").write_bytes(keystore)
@@ -61,12 +69,17 @@ class KafkaBroker:
         standard = _PROPERTIES.format(
             servers=self.servers,
             secure=self.secure_servers,
+            mutual=self.mutual_servers,
+            scram="org.apache.kafka.common.security.scram.ScramLoginModule required;",
+            ca_file=self.ca_file,
             controller=free_port(),
             folder=folder,
             password=self.password,
         )
         self._settings.write_text(standard + properties)
         storage = ["kafka.tools.StorageTool", "format", "-t", "bWlsbHBvbmQtdGVzdHMtMQ"]
+        for bits in (256, 512):
+            storage += ["--add-scram", f"SCRAM-SHA-{bits}=[name=edge,password={self.password}]"]
         subprocess.run(
             [*self._java, *storage, "-c", self._settings], check=True, capture_output=True
         )
