@@ -48,12 +48,17 @@ def command(
     from pydantic import SecretStr
 
     from millpond.core.config import Config, load
+    from millpond.core.config.base import check_asset
     from millpond.core.config.collection import Login, with_port
 
     try:
         url = with_port(url, {"opc.tcp": 4840})
     except ValueError as error:
         raise InputError(f"URL: {error}.") from None
+    try:
+        asset = asset and check_asset(asset)
+    except ValueError as error:
+        raise InputError(f"--asset: {error}.") from None
     settings = load(config) if config != DEFAULT_CONFIG or config.exists() else Config()
     known = next((server for server in settings.opcua if server.url == url), None)
     login: Login = known or Login()

@@ -88,7 +88,10 @@ def _newest(batch: wire.SamplesBatch) -> int | None:
 def _payload(message: wire.MqttMessage) -> bytes:
     if message.text is not None:
         return message.text.encode()
-    return b64decode(message.base64 or "", validate=True)
+    try:
+        return b64decode(message.base64 or "", validate=True)
+    except ValueError:
+        raise ValueError("malformed batch: a message's base64 can't be decoded") from None
 
 
 def read_gap(payload: bytes) -> Gap:

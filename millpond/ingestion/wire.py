@@ -10,7 +10,7 @@ from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError, model_validator
+from pydantic import BaseModel, FailFast, Field, TypeAdapter, ValidationError, model_validator
 from pydantic_core import to_json
 
 VERSION = 1
@@ -19,6 +19,10 @@ RECORD_BYTES = 900_000
 
 # Up to the year 2255: exact in a double, so that any JSON parser reads it.
 Microseconds = Annotated[int, Field(ge=-(2**53), le=2**53)]
+# Checking ends at the first bad entry. A report on each of millions would take gigabytes.
+type Many[T] = Annotated[list[T], FailFast()]
+# A name is sent once, and the lake repeats it for each sample.
+_UNPACKED_CHARACTERS = 256_000_000
 
 
 class Source(BaseModel):
@@ -42,15 +46,15 @@ class SamplesBatch(Batch):
     """Columns of equal length. Times are microseconds after `collected_us`."""
 
     kind: Literal["samples"]
-    names: list[str]
-    units: list[str | None] | None = None
-    tag: list[int]
-    source_time: list[Microseconds | None] | None = None
-    server_time: list[Microseconds | None] | None = None
-    status: list[Annotated[int, Field(ge=0, lt=2**32)]] | None = None
-    number: list[float | None] | None = None
-    text: list[str | None] | None = None
-    array: list[list[float] | None] | None = None
+    names: Many[str]
+    units: Many[str | None] | None = None
+    tag: Many[int]
+    source_time: Many[Microseconds | None] | None = None
+    server_time: Many[Microseconds | None] | None = None
+    status: Many[Annotated[int, Field(ge=0, lt=2**32)]] | None = None
+    number: Many[float | None] | None = None
+    text: Many[str | None] | None = None
+    array: Many[Many[float] | None] | None = None
 
     @model_validator(mode="after")
     def _columns_agree(self) -> Self:
@@ -63,6 +67,10 @@ class SamplesBatch(Batch):
             raise ValueError("a tag is no index into names")
         if self.source.asset is None:
             raise ValueError("samples need source.asset")
+        labels = self.names, self.units or (), [self.source.asset], [self.source.group]
+        longest = sum(max(map(len, filter(None, texts)), default=0) for texts in labels)
+        if longest * len(self.tag) > _UNPACKED_CHARACTERS:
+            raise ValueError("the names are too long for so many samples. Send smaller batches")
         return self
 
 
@@ -86,7 +94,7 @@ class MessagesBatch(Batch):
     """Its messages take the numbers from `sequence` on."""
 
     kind: Literal["messages"]
-    messages: list[MqttMessage]
+    messages: Many[MqttMessage]
 
 
 class GapBatch(Batch):
@@ -108,7 +116,7 @@ class TagDescription(BaseModel):
 
 class TagsBatch(Batch):
     kind: Literal["tags"]
-    tags: list[TagDescription]
+    tags: Many[TagDescription]
 
 
 type AnyBatch = SamplesBatch | MessagesBatch | GapBatch | TagsBatch

@@ -79,6 +79,7 @@ def test_probe_explains_what_stops_it(millpond, probe, monkeypatch):
         "Check the address": millpond("probe", f"opc.tcp://127.0.0.1:{free_port()}"),
         'write it like "opc.tcp://host:4840"': millpond("probe", "127.0.0.1:4840"),
         "No variable matches Nothing": probe("--browse", "Nothing"),
+        "no empty segment": probe("--asset", "acme/aachen/"),
         "OPCUA_PASSWORD": probe("--username", "edge"),
     }
     monkeypatch.setenv("OPCUA_PASSWORD", "not for a plain channel")

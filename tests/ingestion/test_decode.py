@@ -1,15 +1,18 @@
+import asyncio
 import struct
 from datetime import UTC, datetime, timedelta
 
+import numpy as np
 import pytest
 from asyncua import ua
 from asyncua.common.utils import Buffer
 from asyncua.ua.ua_binary import struct_from_binary, struct_to_binary
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from millpond.ingestion import unpack, wire
 from millpond.ingestion.opcua.decode import NO_TIME, Run, decode
-from millpond.ingestion.opcua.values import to_cell
+from millpond.ingestion.opcua.values import Types, to_cell
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 SCALARS = {
@@ -85,6 +88,87 @@ def test_garbage_spoils_only_the_rest_of_its_own_message(garbage, count):
     values = decode([Run(good.data + garbage, 100 + count), run_of([double(2.0)])])
     assert not values.is_whole
     assert (values.number[0], values.number[-1]) == (1.0, 2.0)
+
+
+class Catalogue:
+    """Answers for a server whose only type of its own is one structure."""
+
+    def __init__(self, definition):
+        self._answers = {
+            ua.AttributeIds.DataType: STRUCTURE,
+            ua.AttributeIds.DataTypeDefinition: definition,
+        }
+
+    async def read(self, nodes, attribute):
+        return [self._answers.get(attribute)]
+
+    async def references(self, *_):
+        return [[]]
+
+
+def through_the_wire(variant, definition=None):
+    """Return an encoded variant as the lake gets it, or None if its message breaks off there."""
+    values = decode([Run(b"\x01" + variant, 1)], handle=0)
+    if not values.is_whole:
+        return None
+    cells = asyncio.run(Types(Catalogue(definition)).cells(values, lambda _: ua.NodeId(1), 1))
+    cell = dict(zip(("number", "text", "array"), cells.get(0, [None] * 3), strict=True))
+    columns = {name: [part] for name, part in (cell | {"tag": 0}).items()}
+    columns["status"] = values.status.tolist()
+    stream = wire.Stream(wire.describe("plc", "opc.tcp://plc", "a"))
+    (row,) = unpack.read_samples(stream.samples(None, 0, ["a"], [None], columns)).to_pylist()
+    return row
+
+
+STRUCTURE = ua.NodeId(1, 2)
+# Lengths, masks and ids that lead further into a value, where random bytes would end it at once.
+BODIES = st.lists(
+    st.sampled_from([-1, 0, 1, 2, 3, 1000, 2**31 - 1]).map(struct.Struct("<i").pack)
+    | st.integers(0, 25).map(lambda kind: bytes([kind]))
+    | st.binary(max_size=8),
+    max_size=14,
+).map(b"".join)
+
+
+@settings(max_examples=500)
+@given(st.integers(0, 31), st.sampled_from([0, 0x40, 0x80, 0xC0]), BODIES)
+def test_whatever_decodes_can_be_sent_and_read_in_the_lake(kind, shape, body):
+    row = through_the_wire(bytes([kind | shape]) + body + bytes(40))
+    assert row is None or row["status"] in (0, ua.StatusCodes.BadDecodingError)
+
+
+FIELDS = st.builds(
+    ua.StructureField,
+    Name=st.text(max_size=2),
+    DataType=st.just(STRUCTURE) | st.integers(0, 30).map(ua.NodeId),
+    ValueRank=st.integers(-1, 3),
+    IsOptional=st.booleans(),
+)
+
+
+@settings(max_examples=300)
+@given(st.lists(FIELDS, max_size=3), st.sampled_from(ua.StructureType), BODIES)
+def test_any_structure_arrives_decoded_or_with_its_bytes(fields, kind, body):
+    definition = ua.StructureDefinition(STRUCTURE, StructureType=kind, Fields=fields)
+    encoded = b"\x16\x01\x02\x01\x00\x01" + struct.pack("<i", len(body)) + body
+    assert through_the_wire(encoded, definition)["text"].startswith("{")
+
+
+def test_a_matrix_keeps_its_values_whatever_its_size_or_stated_shape():
+    def matrix(values, *shape):
+        dimensions = struct.pack(f"<i{len(shape)}i", len(shape), *shape)
+        encoded = b"\x01\xc3" + struct.pack("<i", len(values)) + values + dimensions
+        return decode([Run(encoded, 1)], handle=0).objects[0]
+
+    picture = np.random.default_rng(0).integers(0, 256, (1024, 1280), np.uint8)
+    assert matrix(picture.tobytes(), 1024, 1280) == picture.tolist()
+    assert matrix(b"\1\2\3", 1000, 1000) == [1, 2, 3]
+    assert matrix(b"", 2**31 - 1, 0) == []
+
+
+def test_a_value_nested_too_deeply_to_write_is_a_bad_sample_and_stops_nothing():
+    nested = (b"\x98" + struct.pack("<i", 1)) * 280 + b"\x0c" + struct.pack("<i", 1) + b"x"
+    assert through_the_wire(nested)["status"] == ua.StatusCodes.BadDecodingError
 
 
 @pytest.mark.parametrize(

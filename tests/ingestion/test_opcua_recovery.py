@@ -1,6 +1,7 @@
 """Breaks of every kind. Each count must arrive once, or lie in a recorded gap."""
 
 import asyncio
+import dataclasses
 from contextlib import ExitStack
 
 import pytest
@@ -234,6 +235,29 @@ def test_a_stop_leaves_a_hole_that_history_fills_where_the_server_has_it(begin):
     assert set(delivered.numbers["c0"]) == set(range(13))
     assert {9, 10, 11} <= set(delivered.numbers["c1"])
     assert server.unexplained(delivered) == []
+
+
+def test_the_value_that_reports_an_overflow_is_not_doubled_by_history(begin, monkeypatch):
+    server, _, collector = begin(tags=1)
+    (ours,) = server.subscriptions
+    server.run(server.server.historize_node_data_change(server.counters[0], count=0))
+    history = server.server.iserver.history_manager.storage._datachanges[server.counters[0].nodeid]
+    enqueue, late = InternalSubscription.enqueue_datachange_event, []
+
+    async def overflow(subscription, number, event, size):
+        if subscription is not ours:
+            await enqueue(subscription, number, event, size)
+            return
+        flagged = dataclasses.replace(event.Value, StatusCode=ua.StatusCode(0x480))
+        late[:] = ours, number, ua.MonitoredItemNotification(event.ClientHandle, flagged), size
+
+    monkeypatch.setattr(InternalSubscription, "enqueue_datachange_event", overflow)
+    server.step(3)
+    wait_until(lambda: len(history) == 4, "history")
+    server.run(enqueue(*late))
+    collector.wait_for_count(2, 1)
+    readings = {(row["number"], row["status"]) for row in collector.landed().samples}
+    assert readings == {(0, 0), (1, 0), (2, 0), (3, 0x480)}
 
 
 def test_a_full_spool_pushes_back_raises_the_alarm_and_records_the_gap(begin, tmp_path):

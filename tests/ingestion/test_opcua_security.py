@@ -131,6 +131,27 @@ def test_each_refusal_says_what_to_change_and_shows_no_password(server, authorit
     assert "wr0ng" not in collector.log and collector.landed().rows == []
 
 
+def test_trust_and_revocation_files_count_under_their_usual_names(
+    millpond, server, authority, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OPCUA_PASSWORD", PASSWORD)
+    pki = tmp_path / "collector" / "pki"
+
+    def probe():
+        return millpond("probe", server.url, "--username", "edge", "--seconds", 0)
+
+    assert "not trusted" in probe().stderr
+    (pki / "trusted" / "Plant CA.CRT").write_text("not a certificate")
+    assert "Plant CA.CRT is no certificate" in probe().stderr
+    (pki / "trusted" / "Plant CA.CRT").write_bytes(authority.file.read_bytes())
+    (pki / "revoked" / "ca.crl").write_bytes(authority.revoke(authority.issue("retired")[0]))
+    assert probe().returncode == 0
+    assert "give probe --username" in millpond("probe", server.url).stderr
+    (pki / "revoked" / "ca.crl").write_bytes(authority.revoke(authority.file.with_name("plc.pem")))
+    assert "certificate is revoked" in probe().stderr
+
+
 def test_a_certificate_logs_in_and_the_channel_is_renewed_without_a_break(
     authority, tmp_path, monkeypatch
 ):

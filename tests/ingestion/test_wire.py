@@ -3,7 +3,7 @@ import math
 import re
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from millpond.ingestion import unpack, wire
@@ -131,6 +131,39 @@ def test_damaged_bytes_raise_nothing_but_value_error(data):
         assert unpack.read_samples([damaged]).num_rows == unpack.open_batch(damaged)[0].count
     except ValueError as error:
         assert "malformed" in str(error) or "version" in str(error)
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=2), inner),
+    max_leaves=3,
+)
+
+
+@settings(max_examples=300)
+@given(st.data())
+def test_a_batch_with_any_field_replaced_is_read_through_or_refused(data):
+    stream, columns = new_stream(), {"tag": [0], "source_time": [-5], "array": [[1.0]]}
+    records = [
+        *stream.samples("shot", NOW, ["a"], ["bar"], columns),
+        *stream.messages([("a", b"\xff", NOW)]),
+        *stream.tags(None, [wire.TagDescription(tag="a", node="i=1")]),
+        stream.gap(None, 1, 2, "why"),
+    ]
+    batch = place = json.loads(data.draw(st.sampled_from(records)))
+    while True:
+        key = data.draw(st.sampled_from(list(place if isinstance(place, dict) else [0])))
+        if not isinstance(place[key], dict | list) or data.draw(st.booleans()):
+            break
+        place = place[key]
+    place[key] = data.draw(JSON)
+    try:
+        rows = unpack.open_batch(json.dumps(batch).encode())
+    except ValueError as error:
+        assert "malformed" in str(error) or "version" in str(error)
+        return
+    for row in (row for row in rows if row.kind == "samples"):
+        assert unpack.read_samples([row.payload]).num_rows == row.count
 
 
 def test_the_documented_records_still_open():

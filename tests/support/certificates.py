@@ -25,6 +25,15 @@ class Authority:
         extensions = [x509.SubjectAlternativeName(names), x509.ExtendedKeyUsage(uses)]
         return self._write(name, rsa.generate_private_key(65537, 2048), extensions)
 
+    def revoke(self, certificate):
+        """Return a revocation list in DER that names this PEM file."""
+        now = datetime.now(UTC)
+        serial = x509.load_pem_x509_certificate(certificate.read_bytes()).serial_number
+        entry = x509.RevokedCertificateBuilder(serial, now).build()
+        builder = x509.CertificateRevocationListBuilder(self._name, now, now + timedelta(days=1))
+        signed = builder.add_revoked_certificate(entry).sign(self._key, hashes.SHA256())
+        return signed.public_bytes(serialization.Encoding.DER)
+
     def _write(self, name, key, extensions, is_authority=False):
         now, day = datetime.now(UTC), timedelta(days=1)
         builder = x509.CertificateBuilder(

@@ -4,6 +4,7 @@ One pass in Python finds where each value starts, and NumPy gathers the fields f
 strings, arrays and structures become objects.
 """
 
+import contextlib
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 from asyncua import ua
 from asyncua.common.utils import Buffer
-from asyncua.ua.ua_binary import Primitives, nodeid_from_binary, variant_from_binary
+from asyncua.ua.ua_binary import Primitives, nodeid_from_binary, unpack_uatype
 from numpy.typing import NDArray
 
 type Integers = NDArray[np.int64]
@@ -89,16 +90,32 @@ class Reader(Buffer):
         return ua.ExtensionObject(type_id, self.read(self.count()) if has_body else None)
 
     def variant(self) -> Any:
-        encoding = self.copy().read(1)[0]
-        if encoding & ~(_IS_ARRAY | _HAS_DIMENSIONS) != ua.VariantType.ExtensionObject:
-            return variant_from_binary(self).Value
-        self.skip(1)
-        if not encoding & _IS_ARRAY:
-            return self.extension()
-        structures = [self.extension() for _ in range(self.count())]
+        """asyncua's reader refuses a matrix of over a million values, and pads a short one."""
+        encoding = self.read(1)[0]
+        kind = ua.datatype_to_varianttype(encoding & ~(_IS_ARRAY | _HAS_DIMENSIONS))
+        value = self._array(kind) if encoding & _IS_ARRAY else self.scalar(kind)
         if encoding & _HAS_DIMENSIONS:
-            self.skip(4 * self.count())
-        return structures
+            shape = self._array(ua.VariantType.Int32)
+            if isinstance(value, list) and value and shape:
+                with contextlib.suppress(ValueError):  # With a wrong shape, it stays flat.
+                    return np.fromiter(value, object).reshape(shape).tolist()
+        return value
+
+    def scalar(self, kind: Any) -> Any:
+        """Read one value of a built-in type."""
+        if kind is ua.VariantType.ExtensionObject:
+            return self.extension()
+        return self.variant() if kind is ua.VariantType.Variant else unpack_uatype(kind, self)
+
+    def _array(self, kind: Any) -> list[Any] | None:
+        is_null = Primitives.Int32.unpack(self.copy()) < 0
+        count = self.count()
+        if is_null or kind is ua.VariantType.Null:
+            return None
+        if kind.value in _NUMBERS:
+            element = np.dtype(_NUMBERS[kind.value])
+            return list(np.frombuffer(self.read(count * element.itemsize), element).tolist())
+        return [self.scalar(kind) for _ in range(count)]
 
 
 def unix_us(ticks: Any) -> Integers:

@@ -16,7 +16,7 @@ from millpond.ingestion.opcua.overflow import Backlog
 from millpond.ingestion.opcua.roster import Roster
 from millpond.ingestion.opcua.session import Session
 from millpond.ingestion.opcua.state import Hole, Subscription
-from millpond.ingestion.opcua.values import Cell, Types, to_cell
+from millpond.ingestion.opcua.values import Cell, Types
 
 # A value can be stamped a little before the server has it to send.
 _MARGIN_US = 1_000_000
@@ -104,11 +104,7 @@ class Feed:
         return True
 
     async def _cells(self, values: Values) -> dict[int, Cell]:
-        return {
-            row: to_cell(await self._types.plain(value, self._roster.node(handle)))
-            for row, value in values.objects.items()
-            if (handle := int(values.handle[row])) < len(self._items)
-        }
+        return await self._types.cells(values, self._roster.node, len(self._items))
 
     def _enter(
         self, delivery: publishing.Delivery, values: Values | None, cells: dict[int, Cell]
@@ -136,6 +132,7 @@ class Feed:
             ledger.queues, delivery.first_us, bool(ledger.cause)
         )
         handles, end_us = self._backlog.add(values)
+        ledger.flagged.note(values)
         if handles:
             end_us = end_us if end_us > (self._progress.covered_us or 0) else delivery.last_us
             tags = [self._items[handle].tag for handle in handles]
@@ -169,6 +166,7 @@ class Feed:
             async for values in history.read(
                 self._session, node, handle, hole.start_us, hole.end_us
             ):
+                self._ledger.flagged.restore(handle, values)
                 self._ledger.add_samples(values, await self._cells(values))
                 await self._ledger.save()
                 while self._ledger.spool.is_full:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from millpond.core.config.collection import OpcUaConfig
 from millpond.ingestion import metrics, wire
 from millpond.ingestion.opcua.decode import NO_TIME, Integers, Values
+from millpond.ingestion.opcua.overflow import Flagged
 from millpond.ingestion.opcua.state import Hole, Progress, Setup
 from millpond.ingestion.opcua.values import Cell
 from millpond.ingestion.retry import log
@@ -31,6 +32,7 @@ class Ledger:
         # Why the subscription is unattended, until it has caught up. It explains the holes.
         self.cause: str | None = "the collector was not running"
         self.clock_offset_us = 0  # How far the server's clock is ahead of ours.
+        self.flagged = Flagged()
         self._records: list[bytes] = []
         self._logged_us: dict[str, int] = {}
         self.index_items()
@@ -71,7 +73,7 @@ class Ledger:
         group_of = self._group_of.take(values.handle, mode="clip")
         for index, group in enumerate(self._groups):
             if len(rows := np.flatnonzero(group_of == index)):
-                used, tag = self._renumber(values.handle[rows])
+                used, tag = _renumber(values.handle[rows])
                 chosen = {"tag": tag} | {name: column[rows] for name, column in columns.items()}
                 self._records += self._stream.samples(
                     group,
@@ -109,6 +111,8 @@ class Ledger:
 
     def add_gap(self, hole: Hole) -> None:
         few = hole.tags if hole.tags is not None and len(hole.tags) <= _GAPS_BY_TAG else None
+        if few == []:  # History had it all.
+            return
         for tag in [None] if few is None else few:
             self._records.append(self._stream.gap(tag, hole.start_us, hole.end_us, hole.reason))
             metrics.GAPS.labels(self.name).inc()
@@ -117,10 +121,11 @@ class Ledger:
             seconds = max(0, hole.end_us - hole.start_us) / 1e6
             log.warning("%s: gap of %.1f s recorded: %s.", self.name, seconds, hole.reason)
 
-    def _renumber(self, handles: Integers) -> tuple[Integers, Integers]:
-        """Return the handles in use, and each row's index into those."""
-        is_used = np.bincount(handles) > 0
-        return np.flatnonzero(is_used), (np.cumsum(is_used) - 1)[handles]
+
+def _renumber(handles: Integers) -> tuple[Integers, Integers]:
+    """Return the handles in use, and each row's index into those."""
+    is_used = np.bincount(handles) > 0
+    return np.flatnonzero(is_used), (np.cumsum(is_used) - 1)[handles]
 
 
 def _or_none(column: NDArray[Any], is_there: NDArray[np.bool_]) -> NDArray[Any]:

@@ -76,7 +76,7 @@ async def browse(session: Session, patterns: Iterable[str]) -> dict[str, ua.Node
 def _after(name: str, rests: Iterable[_Rest]) -> frozenset[_Rest]:
     """Return what is left of the patterns that go through this name."""
     for segment in name.split("/"):
-        rests = [left for rest in rests for left in _step(segment, rest)]
+        rests = {left for rest in rests for left in _step(segment, rest)}
     return frozenset(rests)
 
 

@@ -1,5 +1,7 @@
 """Noticing that a server's queue overflowed, whether the server says so or not."""
 
+from collections import deque
+
 import numpy as np
 
 from millpond.ingestion.opcua.decode import NO_TIME, Integers, Values
@@ -7,6 +9,25 @@ from millpond.ingestion.opcua.decode import NO_TIME, Integers, Values
 # The info type "DataValue" and its overflow bit (OPC 10000-4). The code still reads Good.
 _INFO_BITS, _OVERFLOW = 0xC80, 0x480
 _NEVER = np.iinfo(np.int64).max
+_REMEMBERED = 100  # Overflows of each tag, until its history has been read.
+
+
+class Flagged:
+    """The values that came with the overflow bit.
+
+    History has them without it, and the lake would take that for a second reading.
+    """
+
+    def __init__(self) -> None:
+        self._times: dict[int, deque[int]] = {}
+
+    def note(self, values: Values) -> None:
+        for row in np.flatnonzero(values.status & _INFO_BITS == _OVERFLOW):
+            times = self._times.setdefault(int(values.handle[row]), deque(maxlen=_REMEMBERED))
+            times.append(int(values.source_us[row]))
+
+    def restore(self, handle: int, history: Values) -> None:
+        history.status[np.isin(history.source_us, list(self._times.get(handle, ())))] |= _OVERFLOW
 
 
 class Backlog:

@@ -95,8 +95,7 @@ async def _survey(
 
 async def _choose_security(request: Request, choices: list[str], certificates: Certificates) -> str:
     """Take the best that works. A login is never sent unprotected unless that was asked for."""
-    is_anonymous = not (request.login.username or request.login.certificate)
-    can_go_without = "none" in choices and is_anonymous and not request.security
+    can_go_without = "none" in choices and not request.login.is_given and not request.security
     security = request.security or (choices[0] if can_go_without else "encrypt")
     if security != "none":
         try:

@@ -13,6 +13,7 @@ from millpond.core.config.collection import Login
 from millpond.core.errors import SetupError
 from millpond.ingestion import wire
 from millpond.ingestion.opcua.decode import Reader, unix_us
+from millpond.ingestion.opcua.key_files import read_pair
 from millpond.ingestion.opcua.trust import Certificates, offered
 
 # How long a server is asked to keep our session and subscription while we are away.
@@ -213,8 +214,8 @@ async def _open(
     if security != "none":
         await certificates.secure(client, security)
     if login.certificate and login.private_key:
-        await client.load_client_certificate(login.certificate)
-        await client.load_private_key(login.private_key)
+        pair = read_pair(login.certificate, login.private_key)
+        client.user_certificate, client.user_private_key = pair
     await client.connect_sessionless()
     endpoints = await client.get_endpoints()
     if security not in (choices := offered(endpoints)) and choices:
@@ -245,9 +246,11 @@ async def _open(
         with contextlib.suppress(ua.UaError, OSError):  # A PLC has few sessions to spare.
             await client.uaclient.close_session(True)
         if error.code in _LOGIN_REFUSALS:
+            fix = "Check username and password, or certificate and private_key"
+            if not login.is_given:
+                fix = "None was given: set username and password, or give probe --username"
             raise LoginError(
-                f"the server refuses the login ({type(error).__name__}). "
-                "Check username and password, or certificate and private_key"
+                f"the server refuses the login ({type(error).__name__}). {fix}"
             ) from error
         raise
     return False

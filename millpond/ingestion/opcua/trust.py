@@ -1,5 +1,6 @@
 """The collector's own certificate, and the servers that it trusts."""
 
+import contextlib
 import hashlib
 import os
 import socket
@@ -10,10 +11,12 @@ from asyncua import Client, ua
 from asyncua.crypto import cert_gen, security_policies, uacrypto
 from asyncua.crypto.truststore import TrustStore
 from cryptography import x509
-from cryptography.hazmat.primitives.serialization import Encoding
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from cryptography.x509 import verification
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from millpond.core.errors import SetupError
+from millpond.ingestion.opcua.key_files import read_certificates, read_pair, read_revocations
 
 # Best first. Basic128Rsa15 and Basic256 rest on SHA-1, and are left out.
 _POLICIES = (
@@ -71,29 +74,34 @@ class Certificates:
             )
         server = uacrypto.x509_from_der(chain)
         assert server is not None
-        await self._check(server, urlsplit(client.server_url.geturl()).hostname or "")
-        own = await uacrypto.load_certificate(self.certificate)
+        self._check(server, urlsplit(client.server_url.geturl()).hostname or "")
+        own, key = read_pair(self.certificate, self._key)
         if not (uris := _names(own).get_values_for_type(x509.UniformResourceIdentifier)):
             raise SetupError(f"{self.certificate} needs a URI among its alternative names")
         client.application_uri = uris[0]
         await client.set_security(
             usable[0][0],
-            self.certificate,
-            self._key,
+            own.public_bytes(Encoding.DER),
+            key.private_bytes(Encoding.DER, PrivateFormat.PKCS8, NoEncryption()),
             server_certificate=server.public_bytes(Encoding.DER),
             mode=MODES[security],
         )
 
-    async def _check(self, server: x509.Certificate, host: str) -> None:
+    def _check(self, server: x509.Certificate, host: str) -> None:
         """Trust a certificate that is listed, or that a listed authority issued for this host."""
-        files = [file for file in self.trusted.iterdir() if file.suffix in (".der", ".pem")]
-        listed = [await uacrypto.load_certificate(file) for file in files]
+        for file in _files_in(self._revoked):
+            revoked = read_revocations(file)
+            entry = revoked.get_revoked_certificate_by_serial_number(server.serial_number)
+            if entry is not None and revoked.issuer == server.issuer:
+                raise SetupError(f"the server's certificate is revoked by {file}. Renew it there")
+        listed = [one for file in _files_in(self.trusted) for one in read_certificates(file)]
         if server in listed:
             return
         if listed and host in (str(name.value).lower() for name in _names(server)):
-            authorities = TrustStore([self.trusted], [self._revoked])
-            await authorities.load()
-            if authorities.validate(server):
+            # Only asyncua's rules: its own store passes over files such as *.crt and *.crl.
+            rules = TrustStore([], []).policy_builder.store(verification.Store(listed))
+            with contextlib.suppress(verification.VerificationError):
+                rules.build_client_verifier().verify(server, [])
                 return
         encoded = server.public_bytes(Encoding.DER)
         # Servers show their certificate's SHA-1 as its thumbprint. Trust rests on all its bytes.
@@ -124,6 +132,11 @@ class Certificates:
         )
         _write(self._key, cert_gen.dump_private_key_as_pem(key), 0o600)
         _write(self.certificate, certificate.public_bytes(Encoding.DER), 0o644)
+
+
+def _files_in(folder: Path) -> list[Path]:
+    kinds = (".der", ".pem", ".crt", ".cer", ".crl")
+    return [file for file in folder.glob("[!.]*") if file.suffix.lower() in kinds]
 
 
 def _names(certificate: x509.Certificate) -> x509.SubjectAlternativeName:

@@ -5,15 +5,18 @@ for each in a table that the whole process shares, where two servers' type ids c
 """
 
 import dataclasses
+import operator
 from base64 import b64encode
+from collections.abc import Callable
 from datetime import datetime
+from itertools import accumulate
 from typing import Any
 
 from asyncua import ua
-from asyncua.ua.ua_binary import Primitives, struct_from_binary, unpack_uatype
+from asyncua.ua.ua_binary import Primitives, struct_from_binary
 from pydantic_core import to_json
 
-from millpond.ingestion.opcua.decode import MALFORMED, Reader
+from millpond.ingestion.opcua.decode import MALFORMED, Reader, Values
 from millpond.ingestion.opcua.session import Session
 
 type Cell = tuple[float | None, str | None, list[float] | None]
@@ -69,6 +72,22 @@ class Types:
         self._by_encoding: dict[ua.NodeId, _Layout | None] = {}
         self._by_type: dict[ua.NodeId, _Layout] = {}
 
+    async def cells(
+        self, values: Values, node_of: Callable[[int], ua.NodeId], handles: int
+    ) -> dict[int, Cell]:
+        """Return, by row, the values that are no plain number, for the first so many handles.
+
+        One that can't be written down gets a bad status, or it would stop its server for good.
+        """
+        cells = {}
+        for row, value in values.objects.items():
+            if (handle := int(values.handle[row])) < handles:
+                try:
+                    cells[row] = to_cell(await self.plain(value, node_of(handle)))
+                except MALFORMED:
+                    values.status[row] = ua.StatusCodes.BadDecodingError
+        return cells
+
     async def plain(self, value: Any, variable: ua.NodeId) -> Any:
         """Return a variable's value in terms of None, numbers, strings, lists and dicts."""
         match value:
@@ -120,12 +139,8 @@ class Types:
     async def _read(self, layout: _Layout, body: Reader) -> Any:
         if isinstance(layout, ua.StructureDefinition):
             return await self._read_fields(layout, body)
-        if layout is ua.VariantType.ExtensionObject:
-            return body.extension()
-        if layout is ua.VariantType.Variant:
-            return body.variant()
         if isinstance(layout, ua.VariantType):
-            return unpack_uatype(layout, body)
+            return body.scalar(layout)
         return struct_from_binary(layout, body)
 
     async def _read_fields(
@@ -155,15 +170,16 @@ class Types:
 
     async def _read_ranked(self, layout: _Layout, rank: int, body: Reader) -> Any:
         async def read(shape: list[int]) -> Any:
-            if shape and shape[0] > len(body):
-                raise ValueError("an array is longer than its structure")
             if not shape:
                 return await self._read(layout, body)
             return [await read(shape[1:]) for _ in range(shape[0])]
 
-        if rank > 1:
-            return await read([body.count() for _ in range(body.count())] or [0])
-        return await read([body.count()] if rank >= 0 else [])
+        if rank <= 1:
+            return await read([body.count()] if rank >= 0 else [])
+        shape = [body.count() for _ in range(body.count())] or [0]
+        if any(size > len(body) for size in accumulate(shape, operator.mul)):
+            raise ValueError("an array is longer than its structure")
+        return await read(shape)
 
     async def _layout_of_encoding(self, encoding: ua.NodeId, variable: ua.NodeId) -> _Layout | None:
         if encoding.NamespaceIndex == 0:
