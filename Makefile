@@ -33,6 +33,8 @@ lint: install
 
 docs: install
 	$(BIN)/python -m millpond.pipelines.tables > docs/tables.md
+	$(BIN)/python -m millpond.cli.reference > docs/commands.md
+	$(BIN)/python -m millpond.core.config > docs/config.md
 
 bench: java install
 	$(BIN)/python -m benchmarks

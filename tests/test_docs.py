@@ -45,9 +45,13 @@ def test_config_examples_load(tmp_path):
         load(tmp_path / "millpond.toml")
 
 
-def test_the_reference_of_tables_is_current():
-    printed = subprocess.check_output([sys.executable, "-m", "millpond.pipelines.tables"])
-    assert printed == (ROOT / "docs" / "tables.md").read_bytes(), "run `make docs`"
+@pytest.mark.parametrize(
+    ("module", "page"),
+    re.findall(r"python -m (\S+) > (\S+)", (ROOT / "Makefile").read_text()),
+)
+def test_the_references_are_current(module, page):
+    printed = subprocess.check_output([sys.executable, "-m", module])
+    assert printed == (ROOT / page).read_bytes(), "run `make docs`"
 
 
 @pytest.fixture(scope="module")

@@ -1,12 +1,18 @@
 """The entry point. Only the module of the command that was asked for is imported."""
 
+from __future__ import annotations
+
 import io
 import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from millpond.core.errors import MillpondError, suggest
+
+if TYPE_CHECKING:
+    from typer import Typer
 
 # Each name is a module here with a function `command`.
 COMMANDS = {
@@ -61,15 +67,20 @@ def _overview() -> str:
     )
 
 
-def _run(name: str, arguments: list[str]) -> None:
+def application(name: str) -> Typer:
+    """Return the app of one command."""
     import typer
 
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.command(context_settings={"help_option_names": ["-h", "--help"]})(
+        import_module(f"millpond.cli.{name}").command
+    )
+    return app
+
+
+def _run(name: str, arguments: list[str]) -> None:
     try:
-        app.command(context_settings={"help_option_names": ["-h", "--help"]})(
-            import_module(f"millpond.cli.{name}").command
-        )
-        app(arguments, prog_name=f"millpond {name}")
+        application(name)(arguments, prog_name=f"millpond {name}")
     except SystemExit as stopped:
         if stopped.code:  # Databricks takes any SystemExit for a failure, even that of success.
             raise
