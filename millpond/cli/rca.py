@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -19,7 +20,9 @@ from millpond.core.errors import InputError
 if TYPE_CHECKING:
     from millpond.rca import Findings, Target
 
-LOCAL_BYTES = 250_000_000  # Parquet or Delta up to this size on disk fits in one process.
+# Parquet or Delta fits in one process up to this size on disk, and up to this many texts. Names
+# that repeat on every row take next to no room on disk, but do in memory.
+LOCAL_BYTES, LOCAL_TEXTS = 250_000_000, 50_000_000
 _LEADS_SHOWN = 3
 
 
@@ -106,6 +109,7 @@ def command(
             how = {"day_first": day_first, "decimal": decimal, "sheet": sheet, "encoding": encoding}
             texts = [part_id or "part_id", "station", "value"]
             table = _read(source, engine, text_columns=texts, timezone=timezone, **how)
+            options["ignore"] = _names(ignore, table.schema.names)
             ordered = "://" not in source and not Path(source).is_dir()
             found = rca.analyze_many(
                 table, target or (), timezone=timezone, row_order=ordered, **options
@@ -162,7 +166,7 @@ def _read(source: str, engine: Engine, **how: Any) -> Any:
 
     form = "delta" if "://" in source else format_of(source)
     if engine is Engine.auto:
-        is_large = "://" in source or (form != "text" and _size(Path(source)) > LOCAL_BYTES)
+        is_large = "://" in source or (form != "text" and _is_large(Path(source)))
         engine = Engine.spark if is_large else Engine.local
     if engine is Engine.local:
         return tables.read_table(source, **how)
@@ -175,8 +179,22 @@ def _read(source: str, engine: Engine, **how: Any) -> Any:
     return tables.read_spark(session(*needed), source, **how)
 
 
-def _size(path: Path) -> int:
-    return sum(each.stat().st_size for each in (path, *path.rglob("*.parquet")))
+def _is_large(path: Path) -> bool:
+    import pyarrow as pa
+    from pyarrow.parquet import read_metadata
+
+    files = [path] if path.is_file() else [f for f in path.rglob("*.parquet") if f.is_file()]
+    if sum(each.stat().st_size for each in files) > LOCAL_BYTES:
+        return True
+    texts = 0
+    for file in files:
+        with suppress(OSError, pa.ArrowException):  # The reader will say what is wrong with it.
+            footer = read_metadata(file)
+            kinds = (column.physical_type for column in footer.schema)
+            places = [place for place, kind in enumerate(kinds) if kind == "BYTE_ARRAY"]
+            groups = map(footer.row_group, range(footer.num_row_groups))
+            texts += sum(group.column(place).num_values for group in groups for place in places)
+    return texts > LOCAL_TEXTS
 
 
 def _window(start: str | None, end: str | None, zone: ZoneInfo) -> dict[str, Any]:
@@ -190,8 +208,12 @@ def _zone(name: str) -> ZoneInfo:
         raise InputError(f"'{name}' is no time zone. Name one like Europe/Berlin.") from None
 
 
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]
+def _names(text: str, columns: Iterable[str] = ()) -> list[str]:
+    """Split a list at its commas, other than those within a column's name."""
+    whole = [name for name in columns if "," in name and name in text]
+    for name in sorted(whole, key=len, reverse=True):
+        text = text.replace(name, "")
+    return whole + [name.strip() for name in text.split(",") if name.strip()]
 
 
 def _folders(out: Path, found: list[Findings]) -> list[Path]:

@@ -15,7 +15,7 @@ from millpond.core.tables.names import fold
 from millpond.rca import screening, targets
 from millpond.rca.columns import Column, Tolerances
 from millpond.rca.data.shapes import open_source
-from millpond.rca.data.source import Cohort, Group, Reading, Source
+from millpond.rca.data.source import Attempts, Cohort, Group, Reading, Source
 from millpond.rca.evidence import describe, detectable
 from millpond.rca.extractors import Extractor, extractor
 from millpond.rca.findings import Findings, Stop
@@ -76,13 +76,12 @@ def analyze_many(
     order = [_find_station(source, name) for name in stations]
     found: list[Findings] = []
     for some in _batches(wanted):
-        cases = []
+        cases: list[tuple[Attempts, Target]] = []
         for target, attempts in zip(
             some, source.attempts([each.name for each in some]), strict=True
         ):
             attempts = targets.within(attempts, start, end, timezone)
-            each_type = targets.by_product(attempts, target) if by_product else [target]
-            cases += [(attempts, each) for each in each_type]
+            cases += targets.by_product(attempts, target) if by_product else [(attempts, target)]
         for batch in _batches(cases):
             most = max(2 * SAMPLE_PARTS // max(len(batch), 2), SAMPLE_PARTS // 3)
             jobs = []
@@ -268,8 +267,9 @@ def _check_names(job: _Job, ignore: Sequence[str]) -> None:
     survey = job.survey
     known = {*survey.candidates, *survey.aside, *(each.name for each in survey.symptoms)}
     known |= {name.partition(".")[0] for name in known} | {job.question.target}
+    folded = set(map(fold, known)) if ignore else set()
     for name in ignore:
-        if fold(name) not in set(map(fold, known)):
+        if fold(name) not in folded:
             raise InputError(
                 f"There is no column '{name}' to ignore. {suggest(name, sorted(known))}"
             )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -14,6 +15,7 @@ type Mask = npt.NDArray[np.bool_]
 type Tolerances = Mapping[str, tuple[float | None, float | None]]
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_DOT = re.compile(r"\.(?![\s(\[]|$)")  # not that of "Serial No." or "Temp. (°C)"
 _NUMBERING = {"id", "no", "nr", "num", "number", "code", "idx", "index", "uid", "uuid"}
 _EQUIPMENT = {
     *("machine", "tool", "fixture", "cavity", "nest", "die", "mold", "mould", "spindle", "head"),
@@ -37,12 +39,17 @@ class Column:
         """Return the column for these parts only."""
         return replace(self, values=self.values[rows])
 
+    @cached_property
+    def codes(self) -> dict[str, int]:
+        """The value of each level, by its name without case."""
+        return {level.casefold(): code for code, level in enumerate(self.levels or ())}
+
     @property
     def is_assignment(self) -> bool:
         """Whether it says which machine, tool or lot a part got, and not what was measured."""
         if self.levels is not None:
             return True
-        return (names_equipment(self.name) or names_lot(self.name)) and is_whole(self.values)
+        return is_whole(self.values) and (names_equipment(self.name) or names_lot(self.name))
 
     def spell(self, value: float) -> str:
         """Return one of the values as a person would write it."""
@@ -50,14 +57,16 @@ class Column:
 
 
 def station_of(name: str) -> str:
-    """Return the station of `station.parameter`, or nothing for a name with no dot."""
-    station, dot, _ = name.partition(".")
-    return station if dot else ""
+    """Return the station of `station.parameter`, or nothing for a name with no such dot."""
+    station, *parameter = _DOT.split(name, maxsplit=1)
+    return station if parameter else ""
 
 
 def is_whole(values: Floats) -> bool:
     """Whether every value that is there is a whole number."""
-    return not any((np.abs(some - np.rint(some)) > 0).any() for some in (values[:64], values))
+    if any(each % 1 > 0 for each in values[:4].tolist()):  # which settles most measurements
+        return False
+    return not (np.abs(values - np.rint(values)) > 0).any()
 
 
 def names_equipment(name: str) -> bool:
@@ -76,7 +85,7 @@ def names_identifier(name: str) -> bool:
 
 
 def _words(name: str) -> list[str]:
-    return [word.lower() for word in _WORD.findall(name.rpartition(".")[2])]
+    return [word.lower() for word in _WORD.findall(_DOT.split(name)[-1])]
 
 
 def _subject(name: str) -> str:

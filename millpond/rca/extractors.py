@@ -34,7 +34,7 @@ class Extractor:
     def __call__(self, graph: nx.DiGraph) -> dict[str, Value]:
         """Return the features of one part."""
         features = self.function(graph)
-        if features is not None and not isinstance(features, Mapping):
+        if features is not None and not isinstance(features, (dict, Mapping)):
             raise TypeError(f"expected a dict of named features, not {type(features).__name__}")
         return dict(features or {})
 
@@ -100,7 +100,10 @@ def run(extractors: Sequence[Extractor], graphs: Iterable[nx.DiGraph]) -> tuple[
                 continue
             for name, value in found.items():
                 if value is not None:
-                    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-                    stored = float(value) if is_number else str(value)
-                    features.setdefault(str(name), {})[number] = stored
+                    features.setdefault(str(name), {})[number] = _stored(value)
     return features, errors
+
+
+def _stored(value: Value) -> float | str:
+    is_number = isinstance(value, (float, int, numbers.Real)) and not isinstance(value, bool)
+    return float(value) if is_number else str(value)  # type: ignore[arg-type]

@@ -38,6 +38,7 @@ _BUILT_IN = re.compile(
 _VERDICT = re.compile(
     r"result|status|verdict|grade|error|defect|fail|fault|scrap|reason|judg", re.I
 )
+_OUTCOME = re.compile(r"result|verdict|judg|scrap|reject|defect", re.I)
 _VERDICTS = {"ok", "nok", "pass", "fail", "true", "false", "good", "bad", "io", "nio", "ng"}
 
 
@@ -160,7 +161,12 @@ def _why_not(column: Column, question: Question) -> str:
     if _is_symptom(column, question) and column.levels is None and not is_whole(present):
         return ""
     upstream = column.station not in ("", question.station) and column.name not in question.doubtful
-    return "a copy of the target" if _is_copy(column, question.response, upstream) else ""
+    if _is_copy(column, question.response, upstream):
+        return "a copy of the target"
+    follows = not (upstream or _is_symptom(column, question)) and _sums_up(
+        column, question.response
+    )
+    return "a verdict that includes the target" if follows else ""
 
 
 def _gaps_matter(absent: Mask, response: Response) -> bool:
@@ -199,13 +205,14 @@ def _is_copy(column: Column, response: Response, upstream: bool) -> bool:
             np.ptp(ordered) > 0
             and min((steps > 0).mean(), (steps < 0).mean()) < 0.01 * (steps != 0).mean()
         )
-    rare = y == (y.mean() < 0.5)
-    slack = 0.02 * rare.sum()
-    absent = np.isnan(values)
-    if absent.any() and min((absent != rare).sum(), (absent == rare).sum()) <= slack:
-        return True
+    rare = response.rare
     among_rare = values[rare]
-    few = column.levels is not None or len(np.unique(among_rare[:200])) <= 2
+    slack = 0.02 * len(among_rare)
+    absent = np.isnan(values)
+    differ = np.count_nonzero(absent != rare)
+    if absent.any() and min(differ, len(y) - differ) <= slack:
+        return True
+    few = column.levels is not None or _at_most_two(among_rare[:200])
     if few:
         # The values that only failures have must cover the failures.
         others = np.isin(values, np.unique(among_rare)) & ~rare
@@ -215,6 +222,21 @@ def _is_copy(column: Column, response: Response, upstream: bool) -> bool:
         return False
     low, high = np.nanmin(values[~rare]), np.nanmax(values[~rare])
     return bool(((among_rare >= low) & (among_rare <= high)).sum() <= slack and absent.mean() < 0.5)
+
+
+def _sums_up(column: Column, response: Response) -> bool:
+    """Whether it is a wider verdict, such as the overall result beside one failure mode."""
+    if not response.binary or not _OUTCOME.search(column.name):
+        return False
+    _, value, counts = np.unique(column.values, return_inverse=True, return_counts=True)
+    usual = value == counts.argmax()
+    return bool(usual.mean() > 0.5 and usual[response.rare].mean() <= 0.02)
+
+
+def _at_most_two(values: Floats) -> bool:
+    """Whether there are at most two distinct values. The first few usually settle it."""
+    first = {each for each in values[:4].tolist() if each == each}
+    return len(first) <= 2 and len(np.unique(values)) <= 2
 
 
 def _is_symptom(column: Column, question: Question) -> bool:

@@ -21,6 +21,7 @@ from millpond.rca.stats.background import Response
 
 FEWEST_FAILURES = 8
 FEWEST_PARTS = 20
+_FEW_VALUES = 12  # A number with more is a measurement, and not a code.
 _COMPARISONS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
 _FAILURE_MODE = re.compile(r"defect|fail|fault|error|reason|mode|reject", re.IGNORECASE)
 _BOOLEANS = {"1": "true", "0": "false", "true": "1", "false": "0"}
@@ -70,13 +71,15 @@ class Outcome:
         return Response((scores - scores.mean()) / scores.std(), False)
 
 
-def by_product(attempts: Attempts, target: Target) -> Iterator[Target]:
-    """Yield the target for each type of part."""
-    products = attempts.product and values.as_column("product", "", attempts.product)
-    if not products:
-        raise InputError("There is no column 'product' to tell the types of part by.")
-    for code in np.unique(products.values[~np.isnan(products.values)]):
-        yield replace(target, product=products.spell(code))
+def by_product(attempts: Attempts, target: Target) -> Iterator[tuple[Attempts, Target]]:
+    """Yield the attempts and the target for each type of part."""
+    products = _products(attempts)
+    known = np.flatnonzero(~np.isnan(products.values))
+    codes = products.values[known]
+    order = np.argsort(codes, kind="stable")
+    distinct, starts = np.unique(codes[order], return_index=True)
+    for code, rows in zip(distinct, np.split(known[order], starts)[1:], strict=True):
+        yield _take(attempts, rows), replace(target, product=products.spell(code))
 
 
 def within(attempts: Attempts, start: datetime | None, end: datetime | None, zone: str) -> Attempts:
@@ -99,10 +102,8 @@ def outcome(attempts: Attempts, target: Target, most: int) -> Outcome:
     """Read a target's results, and take a sample if there are more than `most` parts."""
     name, notes = attempts.name, list[str]()
     if target.product is not None:
-        products = attempts.product and values.as_column("product", "", attempts.product)
-        if not products:
-            raise InputError("There is no column 'product' to tell the types of part by.")
-        attempts = _take(attempts, np.flatnonzero(_equals(products, target.product, "product")))
+        own = _equals(_products(attempts), target.product, "product")
+        attempts = _take(attempts, np.flatnonzero(own))
     result = _typed(attempts)
     known = ~np.isnan(result.values)
     spelled = {result.spell(each).casefold() for each in np.unique(result.values[known])[:100]}
@@ -141,6 +142,12 @@ def outcome(attempts: Attempts, target: Target, most: int) -> Outcome:
     return Outcome(attempts, target.product, spelling, y, sample, weight, modes, tuple(notes))
 
 
+def _products(attempts: Attempts) -> Column:
+    if products := attempts.product and values.as_column("product", "", attempts.product):
+        return products
+    raise InputError("No column tells the types of part. Give that column the name 'product'.")
+
+
 def _typed(attempts: Attempts) -> Column:
     """Results in a long table are text even if they are all numbers."""
     result = values.as_column(attempts.name, attempts.station, attempts.result)
@@ -157,6 +164,11 @@ def _typed(attempts: Attempts) -> Column:
 def _failed(result: Column, fail: str) -> Mask:
     """`fail` is a value, a comparison such as `>5`, or several of them with commas between."""
     is_level = fail.strip().casefold() in map(str.casefold, result.levels or ())
+    fail = (
+        fail
+        if is_level
+        else re.sub(r"^(\s*[<>]=?\s*[-+]?\d+),(?!\d{3}\s*$)(\d+\s*)$", r"\1.\2", fail)
+    )
     failed = np.zeros(len(result.values), dtype=np.bool_)
     for each in [fail] if is_level else fail.split(","):
         limit = re.fullmatch(r"\s*([<>]=?)\s*([-+]?\d*\.?\d+(?:e[-+]?\d+)?)\s*", each)
@@ -174,7 +186,9 @@ def _equals(column: Column, wanted: str, name: str) -> Mask:
     for spelling in (text, text.removesuffix(".0"), _BOOLEANS.get(text)):
         if spelling in folded:
             return np.asarray(column.values == folded[spelling])
-    raise InputError(f"'{name}' is never '{wanted}'. {suggest(wanted, known)}")
+    measured = column.levels is None and len(known) > _FEW_VALUES
+    fix = "Give a limit, such as '>5' or '<0.2,>1.5'." if measured else suggest(wanted, known)
+    raise InputError(f"'{name}' is never '{wanted}'. {fix}")
 
 
 def _check_enough(name: str, y: Floats, fail: Fail) -> None:

@@ -5,6 +5,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from millpond.cli import rca as command
 from millpond.core.tables import write_table
 from tests.support.browser import chromium
 from tests.support.machine import ROOT
@@ -60,6 +61,35 @@ def test_a_german_export_gives_the_same_causes(run, tmp_path):
     assert run(tmp_path / "de.csv").stdout == run(tmp_path / "clean.csv").stdout != ""
 
 
+@pytest.mark.parametrize("options", [[], ["--time", "hour"]])
+def test_a_date_and_a_time_of_day_in_two_columns_are_one_time(run, tmp_path, options):
+    frame = pd.DataFrame(wide_columns())[::-1]
+    frame.to_csv(tmp_path / "one.csv", index=False)
+    frame.insert(2, "hour", frame["time"].dt.strftime("%H:%M"))
+    frame.to_csv(tmp_path / "two.csv", index=False, date_format="%Y-%m-%d")
+    affected = []
+    for name, more in (("one.csv", []), ("two.csv", options)):
+        assert run(tmp_path / name, "--timezone", "Asia/Kolkata", *more).returncode == 0
+        affected.append(rows(tmp_path / "out" / "affected_1.csv"))
+    assert affected[0] == affected[1]
+
+
+def test_a_dot_or_a_comma_in_a_plain_name_is_part_of_it(run, tmp_path):
+    names = {"press.force": "Force max. (kN)", "press.machine": "Press, left or right"}
+    source = saved(tmp_path, "a.csv", pa.table(wide_columns()).rename_columns(names))
+    assert run(source, "--ignore", "oven,Press, left or right").returncode == 0
+    first, *leads = rows(tmp_path / "out" / "causes.csv")
+    assert (first["feature"], first["station"]) == ("Force max. (kN)", "")
+    assert {each["feature"] for each in leads} <= {"shift"}
+
+
+def test_a_small_file_that_unpacks_to_too_much_counts_as_large(tmp_path, monkeypatch):
+    source = saved(tmp_path, "a.parquet", as_visits(wide_columns(100, noise=50)))
+    assert not command._is_large(source)
+    monkeypatch.setattr(command, "LOCAL_TEXTS", 100 * 50)
+    assert command._is_large(source)
+
+
 def test_an_earlier_runs_list_of_parts_is_removed(run, tmp_path):
     source = saved(tmp_path, "a.csv", wide_columns())
     run(source)
@@ -96,6 +126,9 @@ def test_a_folder_with_no_time_asks_for_one(run, tmp_path):
         ("a,eol.result\n", [], "no rows"),
         ("a,result\n1,OK\n", [], "Did you mean 'result'"),
         ("day,eol.result\n01/02/2027,OK\n02/03/2027,NOK\n", [], "--day-first"),
+        ("Serial No.,eol.result\n1,NOK\n1,OK\n", [], "duplicate part ids"),
+        ("part,step,parameter,value\n1,eol,result,OK\n", [], "If each row is one measurement"),
+        ("part,station,time,name,value\n1,eol,1,result,OK\n", [], "Name it with --part-id"),
         ("a,eol.result\n1,OK\n", ["--timezone", "Mars"], "no time zone"),
         ("a,eol.result\n1,OK\n", ["--config", "x.toml"], "not both"),
     ],

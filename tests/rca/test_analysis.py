@@ -118,7 +118,8 @@ def test_a_numeric_result_is_explained_as_a_number_or_by_a_limit(columns, random
 
     assert (finding.feature, finding.fail_rate_in) == ("press.force", None)
     assert finding.mean_in - finding.mean_out == pytest.approx(1, abs=0.15)
-    assert analyze(columns, "eol.gap", ">6.5").failures == (columns["eol.gap"] > 6.5).sum()
+    for limit in (">6.5", "> 6,5"):
+        assert analyze(columns, "eol.gap", limit).failures == (columns["eol.gap"] > 6.5).sum()
 
 
 @pytest.mark.parametrize("passed", ["OK", None])
@@ -128,6 +129,16 @@ def test_each_failure_mode_has_its_own_cause(columns, random, passed):
     table = pa.table(columns | {"eol.defect": pa.array(modes.tolist())})
     leak, noise = rca.analyze_many(table, [rca.Target("eol.defect", f) for f in ("leak", "noise")])
     assert (causes(leak), noise.reported[0].rule) == (["press.force"], "press.machine is B")
+
+
+def test_the_overall_result_is_no_cause_of_a_failure_mode(columns, random):
+    failed = columns.pop(TARGET) == "NOK"
+    reason = np.where(failed, random.choice(["leak", "noise"], 2000), None)
+    columns |= {"result": np.where(failed, "NOK", "OK"), "scrap cost": failed * random.random(2000)}
+    findings = analyze(columns | {"reason": pa.array(reason.tolist())}, "reason", "leak")
+
+    assert causes(findings) == ["press.force"]
+    assert findings.set_aside["result"] == "a verdict that includes the target"
 
 
 def test_product_types_are_analysed_apart_and_a_rare_one_is_skipped(columns):
@@ -243,3 +254,14 @@ def test_an_unknown_target_among_visits_gets_the_nearest(columns, shape):
         rca.analyze(shape(columns), "eol.reslt")
     with pytest.raises(InputError, match="Did you mean 'eol'"):
         rca.analyze(shape(columns), "eoll.result")
+
+
+def test_parts_outside_the_sample_count_however_their_level_is_spelled(monkeypatch, random):
+    columns = wide_columns(4000)
+    bad = random.random(4000) < 0.2
+    columns[TARGET] = np.where(random.random(4000) < 0.02 + 0.3 * bad, "NOK", "OK")
+    columns["press.tool"] = np.where(bad, "worn", "new")
+    monkeypatch.setattr(analysis, "SAMPLE_PARTS", 1500)
+    unsampled = np.setdiff1d(np.flatnonzero(bad), analyze(columns).outcome.sample)
+    columns["press.tool"][unsampled[0]] = "WORN"
+    assert analyze(columns).reported[0].parts == bad.sum()

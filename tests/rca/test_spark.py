@@ -2,11 +2,14 @@
 
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from millpond import rca
 from millpond.core.errors import InputError
 from millpond.core.tables import read_table
 from millpond.rca import analysis, screening
+from millpond.rca.data.spark.groups import chunks
 from millpond.simulation.line import simulate_line
 from tests.support.machine import public_data
 from tests.support.parts_tables import as_long, visit, visits, wide_columns
@@ -75,3 +78,27 @@ def test_the_stages_agree(spark):
         lambda each: rca.feature_matrix(each, "eol.result", extractors=size),
     ):
         assert stage(frame).toArrow().to_pylist() == stage(table).to_pylist()
+
+
+def test_a_lot_that_many_tasks_need_counts_once_in_each_part(spark):
+    rows = [visit("MELT", "furnace", 0, heat=700), visit("MELT", "furnace", 1, heat=710)]
+    for n in range(1100):
+        numbers = [{}, {"": 1.0}, {"a": n, "b": None}, {"b": -n, "a": 0.5}][n % 4]
+        rows.append(visit(f"P{n}", "eol", 2 + n, {"result": "OK"}, ["MELT"], **numbers))
+    table = visits(*rows)
+    found = rca.feature_matrix(spark.createDataFrame(table), "eol.result").toArrow()
+
+    assert found["furnace.rework_count"].to_pylist() == [1] * 1100
+    assert found.to_pylist() == rca.feature_matrix(table, "eol.result").to_pylist()
+
+
+@given(st.lists(st.integers(0, 20), max_size=60), st.integers(1, 9), st.integers(1, 200))
+def test_chunks_keep_every_row_and_split_no_part(parts, rows_a_batch, most_bytes):
+    table = pa.table({"part": pa.array(sorted(parts), pa.int64())})
+    batches = [each for each in table.to_batches(rows_a_batch) if len(each)]
+    found = [each["part"].to_pylist() for each in chunks(batches, "part", most_bytes)]
+
+    assert [part for chunk in found for part in chunk] == sorted(parts)
+    assert sum(len(set(chunk)) for chunk in found) == len(set(parts))
+    for chunk in found:
+        assert len(chunk) - chunk.count(chunk[-1]) <= most_bytes / 8 + rows_a_batch

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from millpond import rca
 from millpond.core.errors import InputError
+from millpond.rca.data import maps
 from millpond.rca.extractors import load_extractors
 from tests.support.machine import ROOT
 from tests.support.parts_tables import START, as_visits, visit, visits, wide_columns
@@ -55,6 +56,7 @@ def test_a_graph_has_rework_sub_assemblies_and_lots():
 def test_a_graph_is_what_networkx_would_build_and_can_be_changed():
     graph = next(rca.part_graphs(PUMP))
     usual = nx.DiGraph(part_id="P1")
+    assert vars(graph).keys() == vars(usual).keys()
     usual.add_nodes_from(graph.nodes(data=True))
     usual.add_edges_from(graph.edges)
     for each in (graph, usual):
@@ -221,3 +223,17 @@ def test_any_links_give_a_dag_and_the_features_of_every_ancestor(links):
     assert nx.is_directed_acyclic_graph(graph)
     assert {part_id for part_id, *_ in graph} == {f"P{n}" for n in expected}
     assert {value for name, value in row.items() if name.endswith(".x")} == expected
+
+
+def test_values_used_as_names_are_refused_though_each_batch_has_few():
+    pieces = [
+        pa.array([{f"P{batch}-{n}": 1.0} for n in range(3000)], maps.NUMBERS) for batch in range(7)
+    ]
+    with pytest.raises(InputError, match="Names must repeat"):
+        maps.numbers(pieces)
+
+
+def test_a_table_that_is_sorted_a_piece_at_a_time_gives_the_same_matrix(monkeypatch):
+    expected = matrix(PUMP, "eol.result")
+    monkeypatch.setattr("millpond.rca.data.visits._SORTED_BYTES", PUMP.nbytes // 4)
+    assert matrix(PUMP, "eol.result") == expected

@@ -1,7 +1,8 @@
 """Part graphs, built in batches from columns of visits."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 import networkx as nx
@@ -14,6 +15,7 @@ from millpond.rca.data import maps, values
 from millpond.rca.data.genealogy import Members
 
 BATCH_PARTS = 128  # Their visits become Python objects together.
+_KEPT_LAYOUTS = 2_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 type Visit = dict[str, Any]
@@ -45,23 +47,20 @@ class Readings(Mapping[str, float]):
 
 
 class _Numbers:
-    """A column of maps. Visits with the same names share one index of them."""
+    """Some visits' numbers. Visits with the same names share one index of them."""
 
     def __init__(self, column: pa.Array) -> None:
-        self.offsets, keys, items = maps.entries(column)
-        self.codes, names = values.encode(keys)
-        self.names, self.values = names.to_pylist(), values.as_floats(items)
+        self.found = maps.Layouts.of(column)
+        self.values = values.as_floats(self.found.items)
+        self._places = lru_cache(_KEPT_LAYOUTS)(self._index)
 
     def layouts(self, rows: Ints) -> tuple[list[dict[str, int]], list[int]]:
         """Return the places of each row's names, and where its values start."""
-        known: dict[bytes, dict[str, int]] = {}
-        found, starts = [], self.offsets[rows].tolist()
-        for start, end in zip(starts, self.offsets[rows + 1].tolist(), strict=True):
-            codes = self.codes[start:end]
-            if (places := known.get(layout := codes.tobytes())) is None:
-                places = known[layout] = {self.names[c]: n for n, c in enumerate(codes.tolist())}
-            found.append(places)
-        return found, starts
+        places = list(map(self._places, self.found.layout[rows].tolist()))
+        return places, self.found.offsets[rows].tolist()
+
+    def _index(self, layout: int) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.found.names[layout].as_py() or ())}
 
 
 class _Histories:
@@ -74,19 +73,20 @@ class _Histories:
     def __init__(self, visits: pa.Table, numbers: _Numbers, rows: Ints) -> None:
         visits = values.take(visits, rows)
 
-        def listed(name: str) -> list[Any]:
-            present = name in visits.column_names
-            return list(visits[name].to_pylist()) if present else [None] * len(visits)
+        def listed(name: str, convert: Callable[[pa.Array], list[Any]]) -> list[Any]:
+            if name not in visits.column_names or visits[name].null_count == len(visits):
+                return [None] * len(visits)
+            return convert(arrays.whole(visits[name]))
 
-        self.micros: list[int] = listed("time")
-        self.parents: list[list[str] | None] = listed("parents")
-        self.stations, self.machines, self.tools, self.products = map(
-            listed, ("station", "machine", "tool", "product")
+        self.micros: list[int] = arrays.to_numpy(visits["time"]).tolist()
+        self.parents: list[list[str] | None] = listed("parents", _lists)
+        self.stations, self.machines, self.tools, self.products = (
+            listed(name, _texts) for name in ("station", "machine", "tool", "product")
         )
-        self.times, self.ends = _datetimes(self.micros), _datetimes(listed("end_time"))
+        self.times, self.ends = listed("time", _datetimes), listed("end_time", _datetimes)
         self.numbers, (self.places, self.starts) = numbers.values, numbers.layouts(rows)
         offsets, keys, items = maps.entries(arrays.whole(visits["labels"]))
-        self.offsets, self.keys, self.items = offsets.tolist(), keys.to_pylist(), items.to_pylist()
+        self.offsets, self.keys, self.items = offsets.tolist(), _texts(keys), _texts(items)
         firsts = np.flatnonzero(values.changes(arrays.to_numpy(visits["member"])))
         spans = map(range, firsts.tolist(), [*firsts[1:].tolist(), len(visits)])
         ids = values.take(arrays.whole(visits["part_id"]), firsts).to_pylist()
@@ -135,9 +135,21 @@ def _ranges(starts: Ints, chosen: Ints) -> Ints:
     return values.spans(starts[chosen], starts[chosen + 1] - starts[chosen])
 
 
-def _datetimes(micros: list[Any]) -> list[datetime | None]:
-    since = np.array(micros, dtype="timedelta64[us]").tolist()
-    return [None if each is None else _EPOCH + each for each in since]
+def _texts(column: pa.Array) -> list[Any]:
+    """Texts repeat, so each becomes a Python object only once."""
+    codes, distinct = values.encode(column)
+    return list(np.array(distinct.to_pylist(), object)[codes].tolist())
+
+
+def _lists(column: pa.Array) -> list[Any]:
+    return list(column.to_pylist()) if len(column.flatten()) else [None] * len(column)
+
+
+def _datetimes(micros: pa.Array) -> list[Any]:
+    since: Any = arrays.to_numpy(micros).astype("timedelta64[us]").astype(object)
+    times = since + _EPOCH
+    times[arrays.to_numpy(micros.is_null())] = None
+    return list(times.tolist())
 
 
 def _graph(part_id: str, cutoff: int, history: _Histories) -> nx.DiGraph:
@@ -149,7 +161,8 @@ def _graph(part_id: str, cutoff: int, history: _Histories) -> nx.DiGraph:
     for before, after in edges:
         successors[before][after] = predecessors[after][before] = {}
     # `add_nodes_from` would raise and catch an exception for each node, and copy it twice.
-    graph = nx.DiGraph(part_id=part_id)
+    graph = nx.DiGraph.__new__(nx.DiGraph)
+    vars(graph).update(graph={"part_id": part_id}, __networkx_cache__={})
     vars(graph).update(_node=nodes, _adj=successors, _succ=successors, _pred=predecessors)
     return graph
 

@@ -13,6 +13,7 @@ from millpond.rca.data import maps, values
 from millpond.rca.data.genealogy import Members
 from millpond.rca.data.source import Group, View
 from millpond.rca.data.stations import pick
+from millpond.rca.extractors import Found
 
 WAITING, ROUTE = "waiting_time", "route"
 _LONGEST_ROUTE = 120  # characters
@@ -49,6 +50,15 @@ def journey(visits: pa.Table, members: Members, view: View) -> Iterator[Column]:
     yield _route(member, time, station, names, view)
 
 
+def of_extractors(features: Found, errors: Found, parts: int) -> Piece:
+    """Return what extractors gave for all of a view's parts."""
+    maps.check_names(features)
+    found, said = (
+        {name: _sparse(each, parts) for name, each in named.items()} for named in (features, errors)
+    )
+    return Piece(np.arange(parts), found, errors=said)
+
+
 def merge(pieces: Sequence[Piece], parts: int) -> Group:
     """Return pieces, which between them hold each of a view's parts at most once, as a group."""
     stations = {name: station for piece in pieces for name, station in piece.stations.items()}
@@ -65,6 +75,15 @@ def merge(pieces: Sequence[Piece], parts: int) -> Group:
     return Group(
         columns, 0.25, errors={name: values.take(each, rows) for name, each in said.items()}
     )
+
+
+def _sparse(found: dict[int, float | str], length: int) -> pa.Array:
+    rows = np.full(length, -1)
+    rows[list(found)] = np.arange(len(found))
+    if all(isinstance(value, float) for value in found.values()):
+        return values.take(arrays.from_numpy(np.array(list(found.values()))), rows)
+    texts = [each if isinstance(each, str) else f"{each:.15g}" for each in found.values()]
+    return values.take(arrays.strings(texts), rows)
 
 
 def _route(member: Ints, time: Ints, station: Ints, names: list[str], view: View) -> Column:

@@ -12,7 +12,10 @@ VISIT_GAP = 60_000_000  # microseconds without a measurement that end a visit
 
 
 def as_visits(rows: pa.Table) -> pa.Table:
-    """Group measurements into visits. A pause, or a name measured again later, starts another."""
+    """Group measurements into visits. A pause, or a name measured again later, starts another.
+
+    Without the column `value`, the visits get no maps.
+    """
     part, station, name = (values.encode(rows[each])[0] for each in ("part_id", "station", "name"))
     time = arrays.to_numpy(rows["time"])
     order = np.lexsort((time, station, part))
@@ -28,13 +31,15 @@ def as_visits(rows: pa.Table) -> pa.Table:
     begins = changes(stay[by_visit]) | changes(attempt[by_visit])
     order, time, starts = order[by_visit], time[by_visit], np.flatnonzero(begins)
 
-    visit = np.cumsum(begins) - 1
-    names = values.take(arrays.whole(rows["name"]), order)
-    numbers, texts = split_values(values.take(arrays.whole(rows["value"]), order))
     kept = [each for each in rows.column_names if each not in ("name", "value", "end_time")]
     visits = values.take(rows.select(kept), order[starts])
     ends = np.maximum.reduceat(time, starts) if len(starts) else time
     visits = visits.append_column("end_time", arrays.from_numpy(ends))
+    if "value" not in rows.column_names:
+        return visits
+    visit = np.cumsum(begins) - 1
+    names = values.take(arrays.whole(rows["name"]), order)
+    numbers, texts = split_values(values.take(arrays.whole(rows["value"]), order))
     for column, items in (
         ("numbers", arrays.from_numpy(numbers, ~np.isnan(numbers))),
         ("labels", texts),

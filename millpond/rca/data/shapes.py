@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from millpond.core.errors import InputError
+from millpond.core.errors import InputError, suggest
 from millpond.core.tables import (
     arrays,
     cells,
@@ -31,11 +31,11 @@ MAPS = {"numbers": maps.NUMBERS, "labels": maps.LABELS}
 def open_source(table: Any, reading: Reading) -> Source:
     """Return a Spark, pandas or Arrow table of any shape as a source of features."""
     if is_spark(table):
-        from millpond.rca.data import spark
+        from millpond.rca.data.spark import columns, visits, wide
 
         if found := standard_columns(table.columns, reading):
-            return spark.SparkVisits(spark.standardized(table, found, reading), reading)
-        return spark.SparkWide(table, reading)
+            return visits.SparkVisits(columns.standardized(table, found, reading), reading)
+        return wide.SparkWide(table, reading)
     table = _as_arrow(table)
     if found := standard_columns(table.column_names, reading):
         return Visits(_standardized(table, found, reading), reading)
@@ -58,10 +58,18 @@ def standard_columns(names: Sequence[str], reading: Reading) -> dict[str, str]:
     def matches(*wanted: str) -> dict[str, str]:
         return {each: found for each in wanted if (found := match_column(names, each))}
 
+    if not matches("station"):
+        return {}
     held, long = matches(*MAPS), matches("name", "value")
-    if not matches("station") or not (held or len(long) == 2):
+    if not held and len(long) < 2:
         return {}
     given = {"part_id": reading.part_id, "time": reading.time}
+    for each, name in given.items():
+        if not name and not matches(each):
+            option = "--" + each.replace("_", "-")
+            raise InputError(
+                f"There is no column '{each}'. Name it with {option}. {suggest(each, names)}"
+            )
     required = {each: find_column(names, given.get(each) or each) for each in REQUIRED}
     return (
         required | matches(*ASSIGNMENTS) | (held | matches("end_time", "parents") if held else long)

@@ -6,12 +6,15 @@ from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from millpond.core.tables import arrays, cells
 from millpond.rca.columns import Column, Ints, Tolerances
 from millpond.rca.data import values
 from millpond.rca.extractors import Extractor
 
 NEVER = np.iinfo(np.int64).max  # the cutoff of a view that sees every visit
+_BY_VISITS = "the visits' times"
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,26 @@ class Attempts:
     product: pa.Array | None = None
     has_clock: bool = True
     time_source: str = ""
+
+    @staticmethod
+    def first(name: str, station: str, visits: pa.Table) -> "Attempts":
+        """Return each part's earliest visit with a `result`, or its earliest if none has one."""
+        part, time = values.encode(visits["part_id"])[0], arrays.to_numpy(visits["time"])
+        result = arrays.whole(visits["result"])
+        result = result if values.is_number(result.type) else cells.tidy(result)
+        order = np.lexsort((time, arrays.to_numpy(result.is_null(nan_is_null=True)), part))
+        rows = order[values.changes(part[order])]
+        ids = values.take(arrays.whole(visits["part_id"]), rows)
+        # Among parts of one time, the order of their serial numbers is the best guess.
+        order = arrays.to_numpy(pc.sort_indices(ids)).astype(np.int64)
+        order = order[
+            np.lexsort((arrays.to_numpy(pc.binary_length(ids))[order], time[rows][order]))
+        ]
+        ids, rows = values.take(ids, order), rows[order]
+        has_product = "product" in visits.column_names
+        product = values.take(arrays.whole(visits["product"]), rows) if has_product else None
+        chosen = values.take(result, rows)
+        return Attempts(name, station, ids, ids, time[rows], chosen, product, True, _BY_VISITS)
 
 
 @dataclass(frozen=True, eq=False)

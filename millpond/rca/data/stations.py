@@ -46,10 +46,10 @@ class Picks:
             each = column.values[visit]
             each[unvisited] = np.nan
             # What the latest visit didn't record stands from an earlier one.
-            fills = earlier[np.isnan(each[self.position[earlier]])]
-            fills = fills[~np.isnan(column.values[self.visit[fills]])]
-            fills = fills[values.changes(self.position[fills])]
-            each[self.position[fills]] = column.values[self.visit[fills]]
+            if len(fills := earlier[np.isnan(each[self.position[earlier]])]):
+                fills = fills[~np.isnan(column.values[self.visit[fills]])]
+                fills = fills[values.changes(self.position[fills])]
+                each[self.position[fills]] = column.values[self.visit[fills]]
             name = f"{column.name}#{slot + 1}" if slot else column.name
             gathered.append(replace(column, name=name, values=each))
         return gathered
@@ -77,33 +77,33 @@ def pick(member: Ints, time: Ints, members: Members, view: View) -> Picks:
 
 
 class Station:
-    """A station's visits, with each name as a column. They need `member` in place of `part_id`."""
+    """A station's visits, with each name as a column. They need `member` in place of `part_id`.
 
-    def __init__(self, name: str, batches: Iterable[pa.RecordBatch], reading: Reading) -> None:
+    Of `numbers`, only `keys` are kept, if they are given.
+    """
+
+    def __init__(
+        self, name: str, batches: Iterable[pa.RecordBatch], reading: Reading, keys: list[str] | None
+    ) -> None:
         self.name, self.reading = name, reading
-        narrow, numbers, labels = [], [], []
-        for batch in batches:
-            numbers.append(maps.numbers(batch["numbers"]))
-            labels.append(maps.texts(batch["labels"]))
-            narrow.append(batch.drop_columns(["numbers", "labels"]))
-        sizes, visits = [len(each) for each in narrow], pa.Table.from_batches(narrow)
+        narrow = []
+
+        def numbers() -> Iterator[pa.Array]:
+            for batch in batches:
+                # Copied, since on Spark all of a batch's columns lie in one buffer.
+                narrow.append(pa.concat_batches([batch.drop_columns("numbers")]))
+                yield batch["numbers"] if keys is None else maps.only(batch["numbers"], keys)
+
+        floats = dict(sorted(maps.numbers(numbers()).items()))
+        visits = pa.Table.from_batches(narrow)
         self.member = arrays.to_numpy(visits["member"]).astype(np.int64)
         self.time = arrays.to_numpy(visits["time"])
 
-        texts = maps.joined(labels, sizes)
+        texts = maps.texts(arrays.whole(visits["labels"]))
         texts |= _parents(visits, list(texts.values()))
         for each in ASSIGNMENTS:
             if each in visits.column_names and visits[each].null_count < len(visits):
                 texts[each] = arrays.whole(visits[each])
-        floats = {
-            key: np.concatenate(
-                [
-                    piece.pop(key) if key in piece else np.full(size, np.nan)
-                    for piece, size in zip(numbers, sizes, strict=True)
-                ]
-            )
-            for key in sorted({key for piece in numbers for key in piece})
-        }
         if "end_time" in visits.column_names:
             floats.setdefault(
                 "dwell_time", (values.as_floats(visits["end_time"]) - self.time) / 1e6

@@ -34,13 +34,8 @@ def as_column(name: str, station: str, values: arrays.Column) -> Column | None:
         numbers = _if_numbers(texts)
         if numbers is not None:
             return Column(name, station, look_up(numbers, codes))
-    spellings: dict[str, str] = {}
-    written = texts.to_pylist()
-    for text in sorted(filter(None, written)):
-        spellings.setdefault(text.casefold(), text)
-    places = {folded: place for place, folded in enumerate(spellings)}
-    level = np.array([places[text.casefold()] if text else np.nan for text in written])
-    return Column(name, station, look_up(level, codes), tuple(spellings.values()))
+    level, levels = _levels(texts)
+    return Column(name, station, look_up(level, codes), levels)
 
 
 def as_array(column: Column) -> pa.Array:
@@ -136,6 +131,23 @@ def recorded_names(features: Iterable[str]) -> set[str]:
     """Return the names that must be read to work out these features."""
     bases = {re.sub(r"#\d$", "", name).removesuffix(MARGIN) for name in features}
     return {*features, *(base + suffix for base in bases for suffix in ("", *LIMITS))}
+
+
+def _levels(texts: pa.Array) -> tuple[Floats, tuple[str, ...]]:
+    """Return each text's place among the sorted levels. Of its cases, the first names a level."""
+    order = arrays.to_numpy(pc.sort_indices(texts)).astype(np.int64)[
+        : len(texts) - texts.null_count
+    ]
+    ordered = take(texts, order)
+    if arrays.to_bytes(ordered)[1].max(initial=0) < 128:
+        folded = pc.ascii_lower(ordered)
+    else:
+        folded = arrays.strings([text.casefold() for text in ordered.to_pylist()])
+    place = encode(folded)[0]
+    level = np.full(len(texts), np.nan)
+    level[order] = place
+    firsts = np.flatnonzero(changes(np.maximum.accumulate(place)))
+    return level, tuple(take(ordered, firsts).to_pylist())
 
 
 def _if_numbers(texts: pa.Array) -> Floats | None:

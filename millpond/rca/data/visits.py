@@ -2,8 +2,8 @@
 
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from copy import copy
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from millpond.core.errors import InputError, suggest
-from millpond.core.tables import arrays, cells, match_column
+from millpond.core.tables import arrays, match_column
 from millpond.rca import extractors
 from millpond.rca.columns import Ints, station_of
 from millpond.rca.data import genealogy, journeys, long, maps, values
@@ -19,6 +19,7 @@ from millpond.rca.data.source import Attempts, Cohort, Group, Reading, View, Vis
 from millpond.rca.data.stations import Station
 
 NARROW = ("part_id", "station", "time", "end_time", "parents", "name")
+_SORTED_BYTES = 500_000_000  # of rows at a time: an Arrow array holds at most 2 GB of names
 
 
 class Visits:
@@ -31,6 +32,7 @@ class Visits:
         self.table, self.reading = table, reading
         self.columns: list[str] = table.schema.names
         self.is_long = "name" in self.columns
+        self._names: dict[tuple[str, bool], dict[str, set[str]]] = {}
 
     def stations(self) -> list[str]:
         """Return the stations, by name."""
@@ -50,7 +52,7 @@ class Visits:
             rows = np.flatnonzero(station == stations.to_pylist().index(at))
             names = [each for each in ("part_id", "time", "product") if each in self.columns]
             table = results.select(names).append_column("result", results[f"result_{number}"])
-            found.append(_first_attempts(f"{at}.{key}", at, values.take(table, rows)))
+            found.append(Attempts.first(f"{at}.{key}", at, values.take(table, rows)))
         return found
 
     def visit[T](self, cohort: Cohort, visitor: Visitor[T]) -> list[tuple[int, T]]:
@@ -63,7 +65,7 @@ class Visits:
             keys = sorted(values.recorded_names(named))
             journeyed = "" in cohort.wanted.values()
         share = 1 / len(self.stations())
-        work = partial(_at_station, self.reading, members, cohort.views, share, visitor)
+        work = partial(_at_station, self.reading, members, cohort.views, keys, share, visitor)
         found = [each for some in self.by_station(ids, stations, keys, work) for each in some]
         if journeyed:
             pieces = self.for_extractors().by_parts(
@@ -84,8 +86,8 @@ class Visits:
         names = extractors.names_read(self.reading.extractors)
         if names is None or self.is_long or not self.reading.extractors:
             return self
-        pruned = copy(self)
-        pruned.table = self.with_numbers(names)
+        pruned = type(self)(self.with_numbers(names), self.reading)
+        pruned._links = self._links
         return pruned
 
     def members(self, keys: pa.Array) -> tuple[pa.Array, genealogy.Members]:
@@ -99,15 +101,11 @@ class Visits:
             ids = values.take(ids, np.flatnonzero(values.places_in(ids, self._links.parents()) < 0))
         return ids.sort()
 
-    def visits_of(self, ids: pa.Array, table: pa.Table | None = None) -> pa.Table:
+    def visits_of(self, ids: pa.Array) -> pa.Table:
         """Return these parts' visits, with each one's place among the ids as `member`."""
-        table = self.table if table is None else table
-        member = values.places_in(table["part_id"], ids)
-        table = table.append_column("member", arrays.from_numpy(member))
-        table = (
-            table if member.min(initial=0) >= 0 else table.filter(arrays.from_numpy(member >= 0))
-        )
-        return long.as_visits(table) if self.is_long else table
+        member = values.places_in(self._visits["part_id"], ids)
+        table = self._visits.append_column("member", arrays.from_numpy(member))
+        return table if member.min(initial=0) >= 0 else table.filter(arrays.from_numpy(member >= 0))
 
     # The methods from here to `widened` are the ones that touch all rows.
 
@@ -117,8 +115,10 @@ class Visits:
 
     def with_numbers(self, names: list[str]) -> Any:
         """Return the table with only these names in `numbers`."""
-        kept = maps.only(arrays.whole(self.table["numbers"]), names)
-        return self.table.set_column(self.columns.index("numbers"), "numbers", kept)
+        kept = [maps.only(each, names) for each in self.table["numbers"].chunks]
+        return self.table.set_column(
+            self.columns.index("numbers"), "numbers", pa.chunked_array(kept)
+        )
 
     def joinings(self) -> pa.Table:
         """Return `part_id`, `time` and `parents` of the visits that have parents."""
@@ -158,25 +158,26 @@ class Visits:
         keys: list[str] | None,
         work: Callable[[str, Iterable[pa.RecordBatch]], T],
     ) -> list[T]:
-        """Do some work on each station's visits by these parts. Only `keys` need be in the maps."""
-        table = self.table
-        if len(stations) < len(self.stations()):
-            table = table.filter(arrays.from_numpy(self._at(stations)))
-        table = self.visits_of(ids, table)
-        station, names = values.encode(table["station"])
-        order = np.argsort(station, kind="stable")
-        if (np.diff(order) != 1).any():
-            table = values.take(table, order)
-        starts = np.searchsorted(station[order], np.arange(len(names) + 1))
-        return [
-            work(name, table[starts[number] : starts[number + 1]].to_batches(10_000))
-            for number, name in enumerate(names.to_pylist())
-        ]
+        """Do some work on each station's visits by these parts. It needs only `keys` of numbers."""
+        member = values.places_in(self._visits["part_id"], ids)
+        table = self._visits.append_column("member", arrays.from_numpy(member))
+        station = values.places_in(table["station"], arrays.strings(stations))
+        station[member < 0] = -1
+        batches: list[list[pa.RecordBatch]] = [[] for _ in stations]
+        step = len(table) * _SORTED_BYTES // table.nbytes + 1
+        for start in range(0, len(table), step):
+            some = station[start : start + step]
+            rows = np.argsort(some, kind="stable")[np.count_nonzero(some < 0) :]
+            ordered = values.take(table.slice(start, step), rows)
+            edges = np.searchsorted(some[rows], np.arange(len(stations) + 1))
+            for own, (first, end) in zip(batches, pairwise(edges), strict=True):
+                own += ordered[first:end].to_batches() if end > first else ()
+        return [work(name, own) for name, own in zip(stations, batches, strict=True) if own]
 
     def by_parts[T](self, cohort: Cohort, work: "Work[T]", *, narrow: bool) -> list[T]:
         """Do some work on batches of whole parts. It gets their positions in each view, too."""
-        names = [each for each in self.columns if each in (*NARROW, "value") or not narrow]
-        batch = Visits(self.table.select(names), self.reading)
+        names = [each for each in self._visits.column_names if each in NARROW or not narrow]
+        batch = Visits(self._visits.select(names), self.reading)
         batch._links = self._links
         return [work(batch, cohort, [np.arange(len(view.rows)) for view in cohort.views])]
 
@@ -190,7 +191,7 @@ class Visits:
 
     def widened(self, matrix: Any) -> Any:
         """Return a table from `map_parts` with a column for each name in its maps."""
-        numbers = maps.numbers(arrays.whole(matrix["numbers"]))
+        numbers = maps.numbers(matrix["numbers"].chunks)
         columns = {name: arrays.from_numpy(each, ~np.isnan(each)) for name, each in numbers.items()}
         labels = arrays.whole(matrix["labels"])
         columns |= maps.texts(labels)
@@ -212,6 +213,10 @@ class Visits:
         return list(spellings.values())
 
     @cached_property
+    def _visits(self) -> pa.Table:
+        return long.as_visits(self.table) if self.is_long else self.table
+
+    @cached_property
     def _links(self) -> genealogy.Links | None:
         joinings = self.joinings() if "parents" in self.columns else ()
         return genealogy.Links(joinings) if len(joinings) else None
@@ -225,7 +230,9 @@ class Visits:
         for dot in reversed(dots):
             if station := match_column(self.stations(), target[:dot]):
                 for quick in (True, False):
-                    names = self.names(station, quick=quick)
+                    if (station, quick) not in self._names:
+                        self._names[station, quick] = self.names(station, quick=quick)
+                    names = self._names[station, quick]
                     if key := match_column(names, target[dot + 1 :]):
                         return station, key, names[key]
                 known = (f"{station}.{name}" for name in sorted(names))
@@ -257,37 +264,17 @@ def _mask(rows: Ints, length: int) -> pa.Array:
     return arrays.from_numpy(np.bincount(rows, minlength=length) > 0)
 
 
-def _first_attempts(name: str, station: str, table: pa.Table) -> Attempts:
-    part, time = values.encode(table["part_id"])[0], arrays.to_numpy(table["time"])
-    result = arrays.whole(table["result"])
-    result = result if values.is_number(result.type) else cells.tidy(result)
-    order = np.lexsort((time, arrays.to_numpy(result.is_null(nan_is_null=True)), part))
-    first = order[values.changes(part[order])]
-    ids = values.take(arrays.whole(table["part_id"]), first)
-    # Among parts of one time, the order of their serial numbers is the best guess.
-    by_id = arrays.to_numpy(pc.sort_indices(ids)).astype(np.int64)
-    first = first[
-        by_id[np.lexsort((arrays.to_numpy(pc.binary_length(ids))[by_id], time[first][by_id]))]
-    ]
-    ids = values.take(arrays.whole(table["part_id"]), first)
-    has_product = "product" in table.column_names
-    product = values.take(arrays.whole(table["product"]), first) if has_product else None
-    chosen = values.take(result, first)
-    return Attempts(
-        name, station, ids, ids, time[first], chosen, product, True, "the visits' times"
-    )
-
-
 def _at_station[T](
     reading: Reading,
     members: genealogy.Members,
     views: Sequence[View],
+    keys: list[str] | None,
     share: float,
     visitor: Visitor[T],
     name: str,
     batches: Iterable[pa.RecordBatch],
 ) -> list[tuple[int, T]]:
-    station = Station(name, batches, reading)
+    station = Station(name, batches, reading, keys)
     return [(n, visitor(n, station.group(members, view, share))) for n, view in enumerate(views)]
 
 
@@ -296,26 +283,16 @@ def _journeys(source: Visits, cohort: Cohort, positions: list[Ints]) -> list[jou
     visits, pieces = source.visits_of(ids), []
     for view, places in zip(cohort.views, positions, strict=True):
         columns = list(journeys.journey(visits, members, view))
-        features = {column.name: values.as_array(column) for column in columns}
-        stations = {column.name: column.station for column in columns}
         own = _extracted(source, cohort.keys, view)
-        pieces.append(journeys.Piece(places, features | own.features, stations, own.errors))
+        features = {column.name: values.as_array(column) for column in columns} | own.features
+        if cohort.wanted is not None:  # These may be all the parts, and their stations hundreds.
+            features = {name: each for name, each in features.items() if name in cohort.wanted}
+        stations = {column.name: column.station for column in columns}
+        pieces.append(journeys.Piece(places, features, stations, own.errors))
     return pieces
 
 
 def _extracted(source: Visits, keys: pa.Array, view: View) -> journeys.Piece:
-    marked, parts = source.reading.extractors, len(view.rows)
-    features, errors = (
-        {name: _sparse(each, parts) for name, each in found.items()}
-        for found in extractors.run(marked, graphs_of(source, keys, view) if marked else ())
-    )
-    return journeys.Piece(np.arange(parts), features, errors=errors)
-
-
-def _sparse(found: dict[int, float | str], length: int) -> pa.Array:
-    rows = np.full(length, -1)
-    rows[list(found)] = np.arange(len(found))
-    if all(isinstance(value, float) for value in found.values()):
-        return values.take(arrays.from_numpy(np.array(list(found.values()))), rows)
-    texts = [each if isinstance(each, str) else f"{each:.15g}" for each in found.values()]
-    return values.take(arrays.strings(texts), rows)
+    marked = source.reading.extractors
+    found = extractors.run(marked, graphs_of(source, keys, view) if marked else ())
+    return journeys.of_extractors(*found, len(view.rows))

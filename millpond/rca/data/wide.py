@@ -1,14 +1,16 @@
 """The wide shape: a row is a part."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from millpond.core.errors import InputError
+from millpond.core.errors import InputError, suggest
 from millpond.core.tables import arrays, cells, find_column, match_column, parse_times
 from millpond.core.tables.date_spellings import is_date
 from millpond.rca.columns import (
@@ -23,6 +25,8 @@ from millpond.rca.data import values
 from millpond.rca.data.source import Attempts, Cohort, Group, Reading, View, Visitor
 
 GROUP_COLUMNS = 256
+_TIME_OF_DAY = re.compile(r"([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d([.,]\d+)?)?(\s?[AP]M)?", re.I)
+_SERIAL = re.compile(r"serial[\s_-]*(no|nr|number)?\.?", re.I)
 _EPOCH_SECONDS = 3e8  # A time column of smaller numbers is only a sequence.
 
 
@@ -34,8 +38,17 @@ class Slice:
     share: float
     tolerances: Tolerances
 
-    def group(self, table: pa.Table, rows: Ints) -> Group:
-        """Return the features of these rows."""
+    def visit[T](
+        self, table: pa.Table, views: Iterable[Ints], visitor: Visitor[T]
+    ) -> Iterator[tuple[int, T]]:
+        """Call the visitor with the features of each view's rows. Views of the same share them."""
+        last = None
+        for number, rows in enumerate(views):
+            if last is None or not np.array_equal(rows, last):
+                last, group = rows, self._group(table, rows)
+            yield number, visitor(number, group)
+
+    def _group(self, table: pa.Table, rows: Ints) -> Group:
         chosen = table.select(self.names)
         if not np.array_equal(rows, np.arange(len(table))):
             chosen = values.take(chosen, rows)
@@ -55,7 +68,11 @@ class Wide:
         self.names: list[str] = table.column_names
         if reading.extractors:
             raise InputError("Extractors work on part graphs, which need the visits or long shape.")
-        self.tolerances = {find_column(self.names, k): v for k, v in reading.tolerances.items()}
+        exact = set(self.names)
+        self.tolerances = {
+            name if name in exact else find_column(self.names, name): limits
+            for name, limits in reading.tolerances.items()
+        }
         self.not_features: set[str] = set()
 
     def stations(self) -> list[str]:
@@ -64,10 +81,11 @@ class Wide:
 
     def attempts(self, targets: Sequence[str]) -> list[Attempts]:
         """Return every row's result of each test."""
-        names = [find_column(self.names, target) for target in targets]
+        names = [self._find(target) for target in targets]
         clocks = [self._clock(name) for name in names]
         product = next((n for n in self.names if n.casefold().endswith("product")), None)
-        needed = [*names, *clocks, product, *self._id_choices]
+        timing = [*clocks, *(self._hours.get(clock or "") for clock in clocks)]
+        needed = [*names, *timing, product, *self._id_choices]
         table = self.read(list(dict.fromkeys(filter(None, needed))))
         if not len(table):
             raise InputError("The table has no rows.")
@@ -75,7 +93,7 @@ class Wide:
         row_numbers = arrays.from_numpy(np.arange(1, len(table) + 1))
         part_id = arrays.whole(table[id_column] if id_column else row_numbers).cast(pa.string())
         key = self.keys(table, id_column)
-        self.not_features = {*filter(None, clocks)}
+        self.not_features = {*filter(None, clocks), *self._hours.values()}
         found = []
         for name, clock in zip(names, clocks, strict=True):
             result = arrays.whole(table[name])
@@ -101,7 +119,9 @@ class Wide:
         dated = {station_of(name): name for name in reversed(self._dates) if station_of(name)}
         lags: dict[str, float] = {}
         if target.station in dated and len(dated) > 1:
-            table = self.read(list(dated.values()))
+            table = self.read(
+                [*dated.values(), *filter(None, map(self._hours.get, dated.values()))]
+            )
             times = {
                 station: values.as_floats(self._parse(table, name).cast(pa.int64()))
                 for station, name in dated.items()
@@ -134,11 +154,16 @@ class Wide:
     ) -> list[tuple[int, T]]:
         """Call the visitor with each slice for each view."""
         rows = arrays.to_numpy(cohort.keys)
-        return [
-            (number, visitor(number, each.group(self.table, rows[view.rows])))
-            for each in slices
-            for number, view in enumerate(cohort.views)
-        ]
+        views = [rows[view.rows] for view in cohort.views]
+        return [found for each in slices for found in each.visit(self.table, views, visitor)]
+
+    def _find(self, target: str) -> str:
+        if not match_column(self.names, target) and match_column(self.names, "value"):
+            raise InputError(
+                f"There is no column '{target}'. {suggest(target, self.names)} If each row is one"
+                " measurement, give the columns the names part_id, station, time, name and value."
+            )
+        return find_column(self.names, target)
 
     def _slices(self, cohort: Cohort) -> Iterator[Slice]:
         skipped = {*self._dates, *self.not_features}
@@ -163,25 +188,46 @@ class Wide:
     @cached_property
     def _dates(self) -> list[str]:
         def holds_dates(column: pa.ChunkedArray) -> bool:
-            if "string" not in str(column.type):
-                return bool(pa.types.is_timestamp(column.type) or pa.types.is_date(column.type))
-            first = column.slice(0, 200).drop_null().slice(0, 5).to_pylist()
-            return bool(first) and all(is_date(text.strip()) for text in first)
+            typed = pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
+            return bool(typed) or _starts_with(column, is_date)
 
         return [name for name in self.names if holds_dates(self.table[name])]
 
+    @cached_property
+    def _hours(self) -> dict[str, str]:
+        """For a column of dates, the one after it if that holds times of day."""
+        dates = set(self._dates)
+        after = {name: beside for name, beside in pairwise(self.names) if name in dates}
+        return {
+            name: beside
+            for name, beside in after.items()
+            if pa.types.is_time(self.table[beside].type)
+            or _starts_with(self.table[beside], _TIME_OF_DAY.fullmatch)
+        }
+
     def _clock(self, target: str) -> str | None:
         if self.reading.time:
-            return find_column(self.names, self.reading.time)
+            named = find_column(self.names, self.reading.time)
+            return next((date for date, hours in self._hours.items() if hours == named), named)
         own = [name for name in self._dates if station_of(name) == station_of(target) != ""]
         return next((names[0] for names in (self._dates, own) if len(names) == 1), None)
 
     def _parse(self, table: pa.Table, name: str) -> pa.Array:
-        return parse_times(
-            table[name],
-            timezone=self.reading.timezone,
-            locate=lambda row: f"Column '{name}', row {row + 1}",
-        )
+        def parse(column: arrays.Column, called: str) -> pa.Array:
+            zone = self.reading.timezone
+            return parse_times(
+                column, timezone=zone, locate=lambda row: f"Column '{called}', row {row + 1}"
+            )
+
+        times = parse(table[name], name)
+        hours = self._hours.get(name)
+        if (
+            hours is None
+            or pc.any(pc.not_equal(times, pc.floor_temporal(times, unit="day"))).as_py()
+        ):
+            return times
+        written = pc.strftime(times, "%Y-%m-%d"), cells.tidy(table[hours]), arrays.strings([" "])[0]
+        return pc.coalesce(parse(pc.binary_join_element_wise(*written), hours), times)
 
     def _times(self, table: pa.Table, clock: str | None, result: pa.Array) -> tuple[Ints, bool]:
         if clock is None:
@@ -202,12 +248,19 @@ class Wide:
         return values.as_micros(filled), True
 
     @cached_property
-    def _id_choices(self) -> list[str]:
-        """Columns that may name the parts. One that was asked for, or `part_id`, must."""
+    def _named_id(self) -> str | None:
+        """The column that must name the parts: the one asked for, or one that says it does."""
         if self.reading.part_id:
-            return [find_column(self.names, self.reading.part_id)]
-        if named := match_column(self.names, "part_id"):
-            return [named]
+            return find_column(self.names, self.reading.part_id)
+        return match_column(self.names, "part_id") or next(
+            filter(_SERIAL.fullmatch, self.names), None
+        )
+
+    @cached_property
+    def _id_choices(self) -> list[str]:
+        """Columns that may name the parts."""
+        if self._named_id:
+            return [self._named_id]
         likely = [n for n in self.names if names_identifier(n)]
         likely = [n for n in likely if not names_lot(n) and not names_equipment(n)][:3]
         first = self.names[0]
@@ -215,20 +268,27 @@ class Wide:
         return likely + [first] * is_text
 
     def _id_column(self, table: pa.Table) -> str | None:
-        must = bool(self.reading.part_id or match_column(self.names, "part_id"))
         for name in self._id_choices:
             codes, distinct = values.encode(table[name])
             if len(distinct) == len(table) and not table[name].null_count:
                 return name
             counts = np.bincount(codes) * arrays.to_numpy(distinct.is_valid())
-            if must and counts.max() > 1:
+            if self._named_id and counts.max() > 1:
                 repeated = distinct[int(counts.argmax())].as_py()
                 raise InputError(
                     f"'{name}' has duplicate part ids: '{repeated}' is on {counts.max()} rows."
                     " A wide table has one row for each part, so keep its first attempt at the"
                     " test, or give every attempt in the long or visits shape."
                 )
-        return self._id_choices[0] if must else None
+        return self._named_id
+
+
+def _starts_with(column: pa.ChunkedArray, test: Callable[[str], object]) -> bool:
+    """Whether a column holds text, and its first few pass a test."""
+    if "string" not in str(column.type):
+        return False
+    first = column.slice(0, 200).drop_null().slice(0, 5).to_pylist()
+    return bool(first) and all(test(text.strip()) for text in first)
 
 
 def _is_sorted(result: pa.Array) -> bool:

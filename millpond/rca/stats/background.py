@@ -6,12 +6,12 @@ identity for a numeric result. Blocks are runs of consecutive parts, so they abs
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy.special import expit, log_ndtr
 
-from millpond.rca.columns import Floats, Ints
+from millpond.rca.columns import Floats, Ints, Mask
 
 SHORTEST_BLOCK = 16  # parts; a block costs one part's worth of evidence
 MOST_PERIODS = 256
@@ -25,6 +25,11 @@ class Response:
 
     y: Floats
     binary: bool
+
+    @cached_property
+    def rare(self) -> Mask:
+        """The parts with the rarer of two results."""
+        return np.asarray(self.y == (self.y.mean() < 0.5))
 
     @cached_property
     def period(self) -> int:
@@ -42,6 +47,7 @@ class Blocks:
     sizes: Ints
 
     @staticmethod
+    @lru_cache(64)
     def of(parts: int, length: int) -> "Blocks":
         """Cut the parts into blocks of at least this length."""
         edges = np.linspace(0, parts, max(1, parts // length) + 1).astype(np.int64)
@@ -198,9 +204,17 @@ def log_p(z: Floats | float) -> Floats:
 
 def bennett(score: Floats, variance: Floats, jump: Floats) -> Floats:
     """Return z² for a sum of rare jumps: 2 V / h² ((1 + a) log(1 + a) - a), with a = U h / V."""
-    variance = np.maximum(variance, 0) + 1e-3
-    a = np.maximum(score * jump / variance, 1e-3)
-    return np.asarray(score**2 / variance * 2 * ((1 + a) * np.log1p(a) - a) / a**2)
+    slope = score / (np.maximum(variance, 0) + 1e-3)
+    a = np.maximum(slope * jump, 1e-3)
+    squares = np.log1p(a)  # In place from here, as new arrays would cost more than the sums.
+    squares *= 1 + a
+    squares -= a
+    slope *= score
+    a *= a
+    squares *= slope
+    squares /= a
+    squares *= 2
+    return np.asarray(squares)
 
 
 def split_gain(residual: Floats, expected: Floats, parts: Floats, binary: bool) -> Floats:
@@ -210,8 +224,8 @@ def split_gain(residual: Floats, expected: Floats, parts: Floats, binary: bool) 
     gain = np.zeros(np.shape(residual))
     for mean, excess in ((expected, residual), (parts - expected, -residual)):
         seen = np.maximum(mean + excess, 0)
-        gain += 2 * seen * np.log((seen + 1e-12) / np.maximum(mean, 1e-9))
-    return gain
+        gain += seen * np.log((seen + 1e-12) / np.maximum(mean, 1e-9))
+    return 2 * gain
 
 
 def _information(design: Floats, weight: Floats, blocks: Blocks) -> Floats:
@@ -219,7 +233,9 @@ def _information(design: Floats, weight: Floats, blocks: Blocks) -> Floats:
     weighted = design * weight
     sums = blocks.sums(weighted)
     between = sums / (blocks.sums(weight) + 1e-12) @ sums.T
-    return weighted @ design.T - between + RIDGE * np.eye(len(design))
+    # For a few long rows, dot products are several times as fast as a matrix product.
+    whole = np.vecdot(weighted[:, None], design) if len(design) < 8 else weighted @ design.T
+    return np.asarray(whole - between + RIDGE * np.eye(len(design)))
 
 
 def _logistic_means(

@@ -34,11 +34,7 @@ class Binned:
     columns: Sequence[Column]
     codes: Bytes
     steps: Ints
-
-    @cached_property
-    def counts(self) -> Floats:
-        """Parts in each bin of each feature."""
-        return self.histograms(None)
+    counts: Floats  # parts in each bin of each feature
 
     @cached_property
     def scores(self) -> Floats:
@@ -56,7 +52,7 @@ class Binned:
         kinds = zip(self.steps.tolist(), self.columns, strict=True)
         return np.array([_log_prior(steps, column.levels is not None) for steps, column in kinds])
 
-    def histograms(self, weight: Floats | None, rows: Ints | None = None) -> Floats:
+    def histograms(self, weight: Floats, rows: Ints | None = None) -> Floats:
         """Sum a weight in each bin of each feature, over all parts or some."""
         paired = self._paired if rows is None else self._paired.take(rows, axis=1)
         joint = np.array([np.bincount(row, weight, BINS**2) for row in paired], dtype=np.float64)
@@ -70,6 +66,11 @@ class Binned:
         paired = self.codes[::2] * np.int64(BINS)
         paired[: len(self.codes) // 2] += self.codes[1::2]
         return paired
+
+    def only(self, features: Ints) -> "Binned":
+        """Return these features alone."""
+        columns = [self.columns[feature] for feature in features]
+        return Binned(columns, self.codes[features], self.steps[features], self.counts[features])
 
     def score(self, feature: int) -> Floats:
         """Return each part's normal score for a feature; 0 where it is missing."""
@@ -100,6 +101,7 @@ def bin_columns(columns: Sequence[Column], parts: int) -> Binned:
     """Bin numbers by quantile, or by value where they have few. Labels keep their levels."""
     codes = np.zeros((len(columns), parts), dtype=np.uint8)
     steps = np.zeros(len(columns), dtype=np.int64)
+    running = np.full((len(columns), BINS), float(parts))
     for feature, column in enumerate(columns):
         ordered = np.sort(column.values)
         ordered = ordered[: np.searchsorted(ordered, np.nan)]
@@ -110,9 +112,11 @@ def bin_columns(columns: Sequence[Column], parts: int) -> Binned:
         else:
             edges = ordered[(QUANTILES * (len(ordered) - 1)).astype(np.int64)]
         np.add.reduce((column.values > edges[:, None]).view(np.uint8), 0, out=codes[feature])
+        running[feature, : len(edges)] = ordered.searchsorted(edges, "right")
         if len(ordered) < parts:
+            running[feature, len(edges) : MISSING] = len(ordered)
             codes[feature, np.isnan(column.values)] = MISSING
-    return Binned(columns, codes, steps)
+    return Binned(columns, codes, steps, np.diff(running, prepend=0))
 
 
 @cache

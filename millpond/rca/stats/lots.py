@@ -50,7 +50,7 @@ class Outliers:
 
 def as_lots(column: Column) -> Lots | None:
     """Return the column as lots if it has many levels, or levels that come and go."""
-    is_label, named = column.levels is not None, names_lot(column.name)
+    is_label = column.levels is not None
     if not is_label and not is_whole(column.values):
         return None
     values, lot = np.unique(column.values, return_inverse=True)
@@ -59,7 +59,7 @@ def as_lots(column: Column) -> Lots | None:
     shares = np.bincount(lot) / len(lot)
     changes = int(np.count_nonzero(lot[1:] != lot[:-1]))
     in_runs = bool(changes < 0.6 * (1 - shares @ shares) * len(lot))
-    equipment = names_equipment(column.name)
+    named, equipment = names_lot(column.name), names_equipment(column.name)
     coded = is_label or named or equipment or names_identifier(column.name)
     if coded:
         many = len(values) > (MISSING if equipment else MOST_MACHINES)

@@ -4,7 +4,11 @@ Such a pair is correlated among failures in a way that it isn't among the passes
 before and after them. One matrix product over a few thousand parts compares every pair.
 """
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from heapq import nlargest
+from itertools import chain
 
 import numpy as np
 import numpy.typing as npt
@@ -15,7 +19,8 @@ from millpond.rca.stats.bins import BINS, MISSING, Binned
 
 MOST_CASES = 1000
 MOST_LEVELS = 8  # of a label, each of which is a side of its own
-_CHUNK = 1024  # features at a time, which bounds memory
+_CHUNK = 512  # features at a time, which bounds memory
+_THREADS = min(os.cpu_count() or 1, 8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +65,10 @@ def sides(binned: Binned, response: Response) -> Sides:
 def strongest(
     sketch: npt.NDArray[np.int8], owner: Ints, cases: int, wanted: int
 ) -> list[tuple[float, int, int]]:
-    """Return the z scores and rows of the strongest pairs. Sides of one `owner` aren't paired."""
+    """Return the z scores and rows of the strongest pairs.
+
+    The sides of one `owner` follow each other, and aren't paired.
+    """
     controls = sketch.shape[1] - cases
     if min(cases, controls) < 8:
         return []
@@ -71,11 +79,19 @@ def strongest(
     scaled /= np.sqrt(np.einsum("ij,ij->i", scaled, scaled) / scaled.shape[1] + 0.05)[:, None]
     contrast = np.repeat([1 / cases, -1 / controls], [cases, controls])
     contrast = (contrast / np.sqrt(1 / cases + 1 / controls)).astype(np.float32)
-    best = []
-    for start in range(0, len(scaled), _CHUNK):
-        rows = slice(start, start + _CHUNK)
-        z = np.triu(np.abs((scaled[rows] * contrast) @ scaled[start:].T), 1)
-        z[owner[rows, None] == owner[start:]] = 0
-        partners = z.argmax(axis=1)
-        best += [(float(z[i, j]), start + i, start + int(j)) for i, j in enumerate(partners)]
-    return [pair for pair in sorted(best, reverse=True)[:wanted] if pair[0] > 3]
+
+    def partners(start: int) -> list[tuple[float, int, int]]:
+        rows, near = slice(start, start + _CHUNK), slice(start, start + _CHUNK + MOST_LEVELS)
+        z = (scaled[rows] * contrast) @ scaled[start:].T
+        np.abs(z, out=z)
+        barred = owner[rows, None] == owner[near]
+        z[:, : barred.shape[1]][barred | np.tri(*barred.shape, dtype=np.bool_)] = 0
+        found = enumerate(z.argmax(axis=1).tolist())
+        return [(float(z[i, j]), start + i, start + j) for i, j in found]
+
+    starts = range(0, len(scaled), _CHUNK)
+    # On a wide line this is the longest step that runs on the driver alone.
+    with ThreadPoolExecutor(_THREADS) as pool:
+        chunks = (pool.map if len(starts) > 1 else map)(partners, starts)
+        best = nlargest(wanted, chain.from_iterable(chunks))
+    return [pair for pair in best if pair[0] > 3]

@@ -32,8 +32,8 @@ class Condition:
         if self.missing:
             return np.asarray(np.isnan(values) != self.negated)
         if self.levels and column.levels is not None:
-            wanted = set(self.levels)
-            met = np.isin(values, [i for i, level in enumerate(column.levels) if level in wanted])
+            # More parts may bring another spelling of a level that was found in a sample.
+            met = np.isin(values, [column.codes.get(level.casefold(), -1) for level in self.levels])
         elif self.levels:
             met = np.isin(values, [float(level) for level in self.levels])
         else:
@@ -129,10 +129,11 @@ class _Tally:
     def gain(self, inside: Floats, total: Floats) -> Floats:
         """Return the deviance gained by splitting a group in two."""
         outside = (total - inside.T).T
-        first, second, both = (
-            split_gain(sums[0], sums[1], sums[2], self.binary) for sums in (inside, outside, total)
-        )
-        return np.where((inside[2] > 0) & (outside[2] > 0), first + second - both, 0)
+        # One call for all three, since most of the time goes to calling.
+        groups = np.column_stack([inside, outside, total])
+        each = split_gain(groups[0], groups[1], groups[2], self.binary)
+        gained = each[:-1].reshape(2, *inside.shape[1:]).sum(axis=0) - each[-1]
+        return np.where((inside[2] > 0) & (outside[2] > 0), gained, 0)
 
     def gains(self, first: Ints, last: Ints) -> Floats:
         """Return each run's gain, or 0 if nearly all parts would be on the worse side."""

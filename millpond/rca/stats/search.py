@@ -197,18 +197,20 @@ def _best_slow(given: Given) -> Suspect | None:
     study = given.study
     if not has_slow_features(study):
         return None
+    profiles = study.profiles
+    changing = np.unique(profiles.feature)
     # What fails with no allowance for drift can't pass with one.
-    naive = np.where(given.open, scan(study.binned, given.whole).log_p, np.inf)
+    naive = np.full(len(study.names), np.inf)
+    naive[changing] = scan(study.binned.only(changing), given.whole).log_p
+    naive[~given.open] = np.inf
     if naive.min() > np.log(SLOW_ALPHA):
         return None
-    profiles = study.profiles
     recorded = study.handicap[profiles.feature] == 0
     # Any two steady trends match, so one counts only where hardly anything else changes.
     crowded = len(set(profiles.feature[recorded].tolist())) > PLANT_WIDE
     z, evidence = slow_evidence(given, detrend=crowded)
     evidence[~given.open[profiles.feature]] = np.inf
-    slow_features = len(set(profiles.feature.tolist()))
-    bar = np.log(SLOW_ALPHA / slow_features / max(study.tests / len(study.columns), 1))
+    bar = np.log(SLOW_ALPHA / len(changing) / max(study.tests / len(study.columns), 1))
     result = slow.result_series(given.whole, profiles.periods)
     by_lot = any(each.variance > 0.1 for each in given.clusterings)
     if crowded and (by_lot or result.var() > SWAMPED):

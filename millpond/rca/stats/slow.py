@@ -17,6 +17,7 @@ from millpond.rca.stats.bins import ABSENT, BINS, MEMBERS, MISSING, TREND, Binne
 
 SLOW_SHARE = 0.12  # of a shape's variance that must lie between periods
 _SHIFTS = 40
+_CHUNK = 128  # shapes at a time: each is tried with hundreds of spectra
 # Knees and powers. The high knees fit lots that last a few periods each.
 _KNEES = ((1.5, 1), (5, 1), (16, 1), (40, 1), (4, 2), (12, 2), (30, 2), (60, 2), (120, 2))
 _NEARLY = 0.75  # A shifted series loses some fit by cutting across shifts and lots.
@@ -84,13 +85,16 @@ def z_scores(series: Floats, result: Floats, *, detrend: bool = True) -> Floats:
     Any two steady trends match, so by default a straight line is taken out of both sides first.
     """
     basis, precision = _spectra(len(result), detrend)
-    shapes, y = series @ basis, result @ basis
+    y = result @ basis
     alone = np.log(precision).sum(axis=0) - y**2 @ precision
-    score = (shapes * y) @ precision
-    with_shape = alone + score**2 / (shapes**2 @ precision + 1e-9)
-    best = with_shape.argmax(axis=1)
-    rows = np.arange(len(best))
-    return np.asarray(np.sign(score[rows, best]) * np.sqrt(with_shape[rows, best] - alone.max()))
+    z = np.empty(len(series))
+    for start in range(0, len(series), _CHUNK):
+        shapes = series[start : start + _CHUNK] @ basis
+        score = (shapes * y) @ precision
+        with_shape = alone + score**2 / (shapes**2 @ precision + 1e-9)
+        best = np.arange(len(shapes)), with_shape.argmax(axis=1)
+        z[start : start + _CHUNK] = np.sign(score[best]) * np.sqrt(with_shape[best] - alone.max())
+    return z
 
 
 def matched_by_chance(slow: Profiles, others: Mask, result: Floats, evidence: float) -> bool:

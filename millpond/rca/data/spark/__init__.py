@@ -1,0 +1,1 @@
+"""The same sources on a Spark DataFrame. Spark only picks and groups rows for shared functions."""
