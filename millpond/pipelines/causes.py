@@ -110,7 +110,9 @@ def store_findings(
     theirs = " OR ".join(f"target = {text(r.target)} AND fail = {text(_fail(r))}" for r in results)
     visits = lake.read(VISITS) if visits is None else visits
     machines: dict[str, list[str]] = defaultdict(list)
-    for station, asset in visits.select("station", "asset").distinct().collect():
+    features = (finding.feature for findings in results for finding in findings.ranked)
+    named = visits.where(one_of("station", _stations(*features, *(r.target for r in results))))
+    for station, asset in named.select("station", "asset").distinct().collect():
         machines[station].append(asset)
 
     with lake.writing(CAUSES):
@@ -132,8 +134,8 @@ def store_findings(
                     "rule": finding.rule
                     + (f" (of {findings.product})" if findings.product else ""),
                     "twins": "; ".join(finding.twins),
-                    "asset": _shared_path(machines[findings.target.partition(".")[0]]),
-                    "cause_asset": _shared_path(_machines_of(finding, machines)),
+                    "asset": _asset_of(findings.target, machines),
+                    "cause_asset": _asset_of(finding.feature, machines),
                     "first_found": first_found.get(key) or reported,
                     "analysis_time": now,
                     "report": report,
@@ -170,14 +172,14 @@ def _file_name(findings: Findings) -> str:
     return f"{readable}-{_digest(_test_of(findings))}"
 
 
-def _machines_of(finding: Finding, machines: dict[str, list[str]]) -> list[str]:
-    stations = (name.partition(".")[0] for name in finding.feature.split(" & "))
-    return [asset for station in stations for asset in machines[station]]
+def _stations(*features: str) -> list[str]:
+    return [name.partition(".")[0] for feature in features for name in feature.split(" & ")]
 
 
-def _shared_path(assets: Sequence[str]) -> str | None:
-    """Return the longest path that all these assets lie under."""
-    levels = map(set, zip(*(asset.split("/") for asset in assets), strict=False))
+def _asset_of(feature: str, machines: dict[str, list[str]]) -> str | None:
+    """Return the longest path that all the machines of a feature's stations lie under."""
+    paths = (asset.split("/") for station in _stations(feature) for asset in machines[station])
+    levels = map(set, zip(*paths, strict=False))
     return "/".join(name for (name,) in takewhile(lambda names: len(names) == 1, levels)) or None
 
 
@@ -195,9 +197,8 @@ def _at_their_tests(
 
     if not affected:
         return CAUSE_PARTS.arrow_schema.empty_table()
-    parts = pa.concat_tables(affected)
-    stations = (target.partition(".")[0] for target in parts["target"].unique().to_pylist())
-    at_tests = visits.where(one_of("station", stations))
+    parts = pa.concat_tables(affected, promote_options="default")  # A number has no `failed`.
+    at_tests = visits.where(one_of("station", _stations(*parts["target"].unique().to_pylist())))
     tested = lake.spark.createDataFrame(parts).withColumn(
         "station", F.substring_index("target", ".", 1)
     )

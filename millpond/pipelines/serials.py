@@ -27,6 +27,7 @@ STATE = ("uid", "aid", "asset", "part_id")
 # none the second, which spares reading all the laps of a carrier.
 UNLINKED = "first_use AND part_id <> aid"
 CAME_AGAIN = "first_use AND part_id = aid AND next_time IS NOT NULL"
+_LABELS_A_TASK = 2_000  # Each may have hundreds of states, which become Python objects.
 
 
 def journeys(states: pa.Table, parents: Container[str]) -> Iterator[list[State]]:
@@ -51,24 +52,38 @@ def journeys(states: pa.Table, parents: Container[str]) -> Iterator[list[State]]
 
 
 def with_serials_joined(lake: Lake, visits: DataFrame) -> DataFrame:
-    """Return visits in which the states of each journey have one `part_id`."""
+    """Return visits in which the states of each journey have one `part_id`.
+
+    A line may have hundreds of states for each part, so only a row a journey leaves the cluster.
+    """
     from pyspark.sql import functions as F
 
+    if not lake.exists(PARTS):
+        return visits
     parts = lake.read(PARTS)
     unlinked, reused = (parts.where(term).select("aid") for term in (UNLINKED, CAME_AGAIN))
+    if not (labels := unlinked.subtract(reused).count()):
+        return visits
     states = parts.join(unlinked.subtract(reused), "aid", "left_semi").select(*STATE)
-    if not len(found := states.toArrow()):
+    parents = lake.read(PART_LINKS).select(F.col("parent_uid").alias("uid")).distinct()
+    states = states.join(parents.withColumn("is_parent", F.lit(True)), "uid", "left")
+    buckets = states.groupBy(F.pmod(F.hash("aid"), labels // _LABELS_A_TASK + 1))
+    found = buckets.applyInArrow(_joined_ids, "aid string, asset string, joined string").toArrow()
+    if not len(found):
         return visits
-    links = lake.read(PART_LINKS).select(F.col("parent_uid").alias("uid"))
-    parents = set(states.join(links, "uid", "left_semi").select("uid").toArrow()["uid"].to_pylist())
+    location = F.expr("left(asset, length(asset) - length(substring_index(asset, '/', -1)))")
+    ids = lake.spark.createDataFrame(found).select("aid", location.alias("location"), "joined")
+    # Without the hint, Spark would shuffle every measurement to meet them.
+    renamed = visits.withColumn("location", location).join(
+        F.broadcast(ids), ["aid", "location"], "left"
+    )
+    return renamed.withColumn("part_id", F.coalesce("joined", "part_id")).select(*visits.columns)
+
+
+def _joined_ids(states: pa.Table) -> pa.Table:
+    """Return the label, an asset and the one id of each journey among these states."""
+    parents = set(states["uid"].filter(states["is_parent"]).to_pylist())
     # A part that went into another keeps the id by which that one knows it.
-    joined = {
-        state["uid"]: journey[-1 if journey[-1]["uid"] in parents else 0]["part_id"]
-        for journey in journeys(found, parents)
-        for state in journey
-    }
-    if not joined:
-        return visits
-    ids = lake.spark.createDataFrame(pa.table({"uid": [*joined], "joined": [*joined.values()]}))
-    renamed = visits.join(ids, "uid", "left").withColumn("part_id", F.coalesce("joined", "part_id"))
-    return renamed.select(*visits.columns)
+    named = [each[-1 if each[-1]["uid"] in parents else 0] for each in journeys(states, parents)]
+    columns = pa.schema(dict.fromkeys(("aid", "asset", "part_id"), pa.string()))
+    return pa.Table.from_pylist(named, columns).rename_columns({"part_id": "joined"})

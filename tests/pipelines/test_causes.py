@@ -66,6 +66,14 @@ def test_a_known_finding_keeps_its_id_and_another_lot_gets_a_new_one(config, fin
     assert len(rows(config, CAUSE_PARTS, "uid")) == 2 * len(BAD)
 
 
+def test_a_number_and_a_verdict_are_stored_together(config, findings, spark):
+    cause = findings.ranked[0]
+    measured = replace(cause, affected=cause.affected.rename_columns({"failed": "result"}))
+    numeric = replace(findings, outcome=replace(findings.outcome, fail=None), ranked=[measured])
+    store_findings(Lake(config.lake, spark), [findings, numeric])
+    assert len(rows(config, CAUSE_PARTS, "uid")) == 2 * len(BAD)
+
+
 def test_a_lake_with_no_parts_says_how_to_get_some(tmp_path):
     with pytest.raises(InputError, match="no parts yet"):
         analyze_lake(configure(tmp_path), "eol.result")
