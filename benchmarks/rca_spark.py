@@ -1,14 +1,12 @@
 """On Spark: the cost of each further measurement beside a bare scan, and a custom extractor.
 
-Costs are CPU seconds of this process, the JVM and its Python workers together, read from /proc.
+Costs are CPU seconds of this process, the JVM and its Python workers together.
 
 python -m benchmarks.rca_spark [--full] [--only scan|extractor]
 """
 
 import os
 import pickle
-import re
-import resource
 import sys
 import tempfile
 import time
@@ -16,62 +14,29 @@ from collections.abc import Callable
 from pathlib import Path
 
 import networkx as nx
-import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from benchmarks.harness import FULL, record
+from benchmarks.harness import FULL, record, usage
+from benchmarks.rca_line import CAUSE, TARGET, Line
 from millpond import rca
 from millpond.core.spark import session
-from millpond.simulation.line import large_line
 
-SENSORS = 50
-
-
-def family() -> dict[int, list[str]]:
-    """Return the fields of /proc/PID/stat, from the state on, for us and our descendants."""
-    stats = {}
-    for path in Path("/proc").glob("[0-9]*/stat"):
-        try:
-            stats[int(path.parent.name)] = path.read_text().rpartition(") ")[2].split()
-        except OSError:
-            continue
-    ours = [os.getpid()]
-    for pid in ours:
-        ours += [child for child, fields in stats.items() if int(fields[1]) == pid]
-    return {pid: stats[pid] for pid in ours}
+SENSORS, READ = 50, "sensor_3"
+COLUMNS = ("part_id", "station", "time", "machine", "numbers", "labels")
 
 
 def cpu_seconds(what: str, work: Callable[[], object]) -> float:
-    def used() -> float:
-        ticks = sum(int(each) for fields in family().values() for each in fields[11:15])
-        return ticks / os.sysconf("SC_CLK_TCK")
-
-    before, start = used(), time.perf_counter()
+    before, start = usage(os.getpid())[1], time.perf_counter()
     work()
-    cpu = used() - before
+    cpu = usage(os.getpid())[1] - before
     print(f"  {what}: {cpu:.1f} CPU s, {time.perf_counter() - start:.1f} s", flush=True)
     return cpu
 
 
-def driver_gibibytes() -> float:
-    """The peaks of this process and of the JVM, which in local mode is the executor too."""
-    kilobytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    for pid in family():
-        status = dict(re.findall(r"(\w+):\s*(.*)", Path(f"/proc/{pid}/status").read_text()))
-        kilobytes += int(status["VmHWM"].split()[0]) if "java" in status["Name"] else 0
-    return kilobytes / 2**20
-
-
-def write_line(folder: Path, parts: int, stations: int) -> None:
-    for number, (station, table) in enumerate(large_line(parts, stations, SENSORS)):
-        (folder / station).mkdir(parents=True, exist_ok=True)
-        pq.write_table(table, folder / station / f"{number}.parquet", write_statistics=["station"])
-
-
 def read_line(spark: SparkSession, folder: Path, stations: int) -> DataFrame:
     names = [*(f"s{number}" for number in range(stations)), "eol"]
-    return spark.read.parquet(*(str(folder / name) for name in names))
+    return spark.read.parquet(*(f"{folder}/{name}-*" for name in names)).select(*COLUMNS)
 
 
 def scan(visits: DataFrame) -> None:
@@ -79,14 +44,14 @@ def scan(visits: DataFrame) -> None:
 
 
 def analyze(visits: DataFrame) -> None:
-    first = rca.analyze(visits, "eol.result", "NOK").reported[0]
-    assert first.feature == "s1.m7", first.rule
+    first = rca.analyze(visits, TARGET, "NOK").reported[0]
+    assert first.feature == CAUSE, first.rule
 
 
 def further_measurements(spark: SparkSession, folder: Path) -> None:
     """Add stations, not parts: further parts cost only a scan, as the sample doesn't grow."""
     parts, few, many = (1_000_000, 5, 20) if FULL else (300_000, 2, 5)
-    write_line(folder, parts, many)
+    Line(parts, many, SENSORS).write_visits(folder)
     warm = read_line(spark, folder, 2).where("part_id < 'P00070000'")
     cpu_seconds("warming up", lambda: (scan(warm), analyze(warm)))
     costs = {}
@@ -98,14 +63,13 @@ def further_measurements(spark: SparkSession, folder: Path) -> None:
     ours, bare = ((costs[work, many] - costs[work, few]) / billions for work in (analyze, scan))
     what = f"RCA on Spark: further measurements, up to {size}"
     record(what, ours, "CPU s a billion", "a bare scan", bare, "at most twice a bare scan")
-    record("RCA on Spark: driver memory", driver_gibibytes(), "GiB", goal="under 4")
 
 
 @rca.extractor
 def spread(graph: nx.DiGraph) -> dict[str, float]:
     """A feature that needs the path: the largest step of a reading from station to station."""
     steps = [
-        abs(graph.nodes[after]["numbers"]["m3"] - graph.nodes[before]["numbers"]["m3"])
+        abs(graph.nodes[after]["numbers"][READ] - graph.nodes[before]["numbers"][READ])
         for before, after in graph.edges
         if graph.nodes[after]["numbers"]
     ]
@@ -133,10 +97,10 @@ def with_pickled_graphs(visits: DataFrame) -> DataFrame:
 
 
 def custom_extractor(spark: SparkSession, folder: Path) -> None:
-    parts, stations = (60_000 if FULL else 15_000), 6
-    write_line(folder, parts, stations)
+    parts, stations = (500_000 if FULL else 20_000), 6
+    Line(parts, stations, SENSORS).write_visits(folder)
     visits, totals = read_line(spark, folder, stations), []
-    declared = rca.extractor(reads=["m3"])(spread.function)
+    declared = rca.extractor(reads=[READ])(spread.function)
     ways = {
         "extractor": lambda table: rca.extract_features(table, [spread], built_in=False),
         "with reads=": lambda table: rca.extract_features(table, [declared], built_in=False),

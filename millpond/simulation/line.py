@@ -5,7 +5,7 @@ are wound and balanced elsewhere, from lots of wire. The line also has what misl
 sensors and a failure rate that drift, rework, retests, and a repair station that only failures see.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +19,6 @@ type Ints = npt.NDArray[np.int64]
 
 START = np.datetime64("2027-01-04T06:00:00", "us")
 TAKT_SECONDS = 30
-_PIECE_PARTS = 100_000
 SCHEMA = pa.schema(
     [
         ("part_id", pa.string()),
@@ -127,43 +126,6 @@ def simulate_line(parts: int = 20_000, seed: int = 0, extra_sensors: int = 8) ->
         Planted("assembly.parent[SEAL]", "the supplier's lot SEAL-011"),
     )
     return Line(pa.concat_tables(tables), planted)
-
-
-def large_line(
-    parts: int, stations: int, sensors: int = 50, seed: int = 0
-) -> Iterator[tuple[str, pa.Table]]:
-    """Yield a plain line of any size in pieces, each of one station, for benchmarks.
-
-    `eol.result` is NOK for 2% of the parts, and far more often when `s1.m7` is above 101.5.
-    """
-    names = pa.array([f"m{number}" for number in range(sensors)])
-    for start in range(0, parts, _PIECE_PARTS):
-        rows = np.arange(start, min(start + _PIECE_PARTS, parts))
-        random, every = np.random.default_rng([seed, start]), np.arange(len(rows))
-        ids, risk = _ids("P", rows, 8), np.zeros(len(rows))
-        offsets = pa.array(np.arange(len(rows) + 1) * sensors, pa.int32())
-        keys = names.take(np.tile(np.arange(sensors), len(rows)))
-        for number in range(stations + 1):
-            station, labels = f"s{number}" if number < stations else "eol", {}
-            if station == "eol":
-                failed = random.random(len(rows)) < 0.016 + risk
-                labels = {"result": pa.array(["OK", "NOK"]).take(failed.astype(np.int8))}
-                numbers = _maps({}, every, pa.float64())
-            else:
-                values = random.normal(100, 1, (len(rows), sensors)).round(2)
-                risk += 0.06 * (values[:, 7] > 101.5) * (number == 1)
-                numbers = pa.MapArray.from_arrays(offsets, keys, values.ravel())
-            columns = {
-                "part_id": ids,
-                "station": pa.repeat(station, len(rows)),
-                "time": pa.array(
-                    START + (3 * rows + 60 * number) * np.timedelta64(1, "s"), SCHEMA[2].type
-                ),
-                "machine": _ids("M", random.integers(1, 5, len(rows)), 1),
-                "numbers": numbers,
-                "labels": _maps(labels, every, pa.string()),
-            }
-            yield station, pa.table(columns)
 
 
 @dataclass(frozen=True)
