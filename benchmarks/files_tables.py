@@ -18,9 +18,12 @@ _PANDAS = f"pandas {pd.__version__}"
 def compare(what: str, ours: Callable[[], object], peer: str, theirs: Callable[[], object]) -> None:
     seconds = []
     for run in (ours, theirs):
-        with timed() as elapsed:
-            run()
-        seconds.append(elapsed.cpu)
+        times = []
+        for _ in range(2):  # The first run also pays for fresh memory.
+            with timed() as elapsed:
+                run()
+            times.append(elapsed.cpu)
+        seconds.append(min(times))
     record(f"{what}, CPU", seconds[0], "s", peer, seconds[1])
 
 

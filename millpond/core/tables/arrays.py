@@ -31,14 +31,15 @@ def to_numpy(column: Column) -> NDArray[Any]:
     array = whole(column)
     kind = array.type
     if pa.types.is_boolean(kind):
-        return to_numpy(array.cast(pa.uint8())).view(np.bool_)
+        valid, data = (_flags(bits, array) for bits in array.buffers())
+        return data & valid if array.null_count else data
     letter = "f" if pa.types.is_floating(kind) else "iu"[pa.types.is_unsigned_integer(kind)]
     data = np.frombuffer(array.buffers()[1] or b"", np.uint8)
     size = kind.byte_width
     values = data[array.offset * size : (array.offset + len(array)) * size].view(f"{letter}{size}")
     if not array.null_count:
         return values
-    return np.where(to_numpy(array.is_valid()), values, np.nan if letter == "f" else 0)
+    return np.where(_flags(array.buffers()[0], array), values, np.nan if letter == "f" else 0)
 
 
 def from_numpy(
@@ -75,6 +76,14 @@ def to_bytes(texts: pa.Array) -> tuple[NDArray[np.int32], NDArray[np.uint8]]:
 def null_where(array: pa.Array, mask: Mask) -> pa.Array:
     """Return the array with nulls in the marked rows."""
     return pc.if_else(from_numpy(mask), pa.nulls(1, array.type)[0], array) if mask.any() else array
+
+
+def _flags(bits: pa.Buffer | None, array: pa.Array) -> Mask:
+    """Return the part of a bitmap that belongs to an array, which may be a slice."""
+    packed = np.frombuffer(bits or b"", np.uint8)[array.offset // 8 :]
+    skipped = array.offset % 8
+    flags = np.unpackbits(packed, count=skipped + len(array), bitorder="little")
+    return flags[skipped:].view(np.bool_)
 
 
 def _bits(mask: Mask) -> pa.Buffer:

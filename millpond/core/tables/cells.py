@@ -114,6 +114,11 @@ def shapes(texts: pa.Array) -> Iterator[Shape]:
 _DIGITS_TO_NINES = bytes.maketrans(b"0123456789", b"9999999999")
 
 
+def shape_of(text: str) -> str:
+    """Return one cell's shape, as `shapes` would."""
+    return re.sub("[0-9]", "9", unicodedata.normalize("NFKC", text))
+
+
 def tidy(column: Column) -> pa.Array:
     """Return a column as text with no outer spaces, accents in one form, and null for empty."""
     texts = arrays.whole(column)
@@ -123,11 +128,17 @@ def tidy(column: Column) -> pa.Array:
         return texts
     offsets, data = arrays.to_bytes(texts)
     # Signed, the bytes of spaces and of everything past ASCII are all below "!".
-    if len(data) and data.view(np.int8).min() <= ord(" "):
+    lowest = data.view(np.int8).min(initial=127)
+    if lowest < 0 or (lowest <= ord(" ") and _is_padded(offsets, data)):
         texts = _normalized(pc.utf8_trim_whitespace(texts), "NFC")
         offsets, _ = arrays.to_bytes(texts)
     empty = offsets[1:] == offsets[:-1]
     return texts if np.count_nonzero(empty) == texts.null_count == 0 else _emptied(texts, empty)
+
+
+def _is_padded(offsets: NDArray[np.int32], data: NDArray[np.uint8]) -> bool:
+    ends = (data.take(places, mode="clip") for places in (offsets, offsets - 1))
+    return any(each.min() <= ord(" ") for each in ends)
 
 
 def _emptied(texts: pa.Array, empty: Mask) -> pa.Array:
@@ -154,10 +165,12 @@ def cast_or_none(texts: pa.Array, kind: pa.DataType) -> pa.Array | None:
     try:
         # Arrow goes on to the end after a failure, and each failure is slow.
         texts.slice(0, 8).cast(kind)
+        if len(texts) <= _CAST_ROWS:
+            return texts.cast(kind)
         return pa.concat_arrays(
             [
                 texts.slice(start, _CAST_ROWS).cast(kind)
-                for start in range(0, len(texts) or 1, _CAST_ROWS)
+                for start in range(0, len(texts), _CAST_ROWS)
             ]
         )
     except pa.ArrowInvalid:

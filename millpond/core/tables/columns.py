@@ -31,6 +31,13 @@ class Options:
     timezone: str = "UTC"
     day_first: bool | None = None
     decimal: str | None = None
+    fiscal_year_start: int = 1
+
+    def parse_times(self, column: arrays.Column, locate: Locate) -> pa.Array:
+        clock = times.read_clock(
+            column, day_first=self.day_first, fiscal_year_start=self.fiscal_year_start
+        )
+        return clock.in_zone(self.timezone).or_raise(column, locate)
 
     def texts_among(self, names: list[str]) -> set[str]:
         return {found for name in self.text_columns if (found := match_column(names, name))}
@@ -92,9 +99,10 @@ class _Habits:
         return found.pop() if len(found) == 1 else None
 
     def read_times(self, texts: pa.Array) -> cells.Parsed:
-        clock = times.read_clock(texts, day_first=self.options.day_first)
+        read = partial(times.read_clock, texts, fiscal_year_start=self.options.fiscal_year_start)
+        clock = read(day_first=self.options.day_first)
         if times.AMBIGUOUS in clock.problems:
-            clock = times.read_clock(texts, usual=self.day_first)
+            clock = read(usual=self.day_first)
         return clock.in_zone(self.options.timezone)
 
     def read_numbers(self, texts: pa.Array, stored_as_numbers: bool) -> cells.Parsed:
@@ -113,12 +121,16 @@ class _Habits:
 
 def _may_be_grouped(texts: pa.Array, mark: str) -> bool:
     """Tell whether plain numbers have this mark, and always where a thousands mark could be."""
-    offsets, data = arrays.to_bytes(texts)
-    marks = np.count_nonzero(data == ord(mark))
-    lengths = np.diff(offsets)
-    fitting = (lengths >= 5) & (lengths <= 8)
-    grouped = (data[offsets[1:][fitting] - 4] == ord(mark)) & (data[offsets[:-1][fitting]] != 48)
-    return bool(marks and np.count_nonzero(grouped) == marks)
+    for part in (texts.slice(0, _SAMPLE), texts):  # The first cells often settle it.
+        offsets, data = arrays.to_bytes(part)
+        if not (marks := np.count_nonzero(data == ord(mark))):
+            continue
+        lengths = np.diff(offsets)
+        fitting = (lengths >= 5) & (lengths <= 8)
+        starts, ends = offsets[:-1][fitting], offsets[1:][fitting]
+        if np.count_nonzero((data[ends - 4] == ord(mark)) & (data[starts] != ord("0"))) < marks:
+            return False
+    return bool(marks)
 
 
 def _inferred(texts: pa.Array, habits: _Habits, where: Locate, stored_as_numbers: bool) -> pa.Array:
@@ -139,7 +151,7 @@ def _inferred(texts: pa.Array, habits: _Habits, where: Locate, stored_as_numbers
         return texts
     parsed = habits.read_numbers(texts, stored_as_numbers)
     values = arrays.to_numpy(parsed.values)
-    whole = not (np.abs(values - np.rint(values)) > 0).any()
+    whole = not any((np.floor(part) < part).any() for part in (values[:_SAMPLE], values))
     if parsed.problems and _is_labels(texts, parsed, whole):
         return texts
     typed = parsed.or_raise(texts, where)
@@ -165,12 +177,11 @@ def _usual_kind(texts: pa.Array) -> str:
 def _is_key(texts: pa.Array) -> bool:
     """Tell whether reading digits as numbers would lose something: `007`, `12E3`, a long serial."""
     offsets, data = arrays.to_bytes(texts)
-    lengths = np.diff(offsets)
-    starts = offsets[:-1][lengths > 1]
-    padded = (data[starts] == ord("0")) & (data[starts + 1] - np.uint8(ord("0")) < 10)
-    if not (padded.any() or lengths.max() > _EXACT_DIGITS or data.max() >= ord("E")):
-        return False
     if (data == ord(".")).any() or (data == ord(",")).any():
+        return False
+    lengths = np.diff(offsets)
+    padded = (data.take(offsets[:-1], mode="clip") == ord("0")) & (lengths > 1)
+    if not (padded.any() or lengths.max() > _EXACT_DIGITS or data.max() >= ord("E")):
         return False
     pattern = rf"^(0\d+|\d{{{_EXACT_DIGITS + 1},}}|\d+[eE]\d+)$"
     return bool(pc.any(pc.match_substring_regex(texts, pattern)).as_py())

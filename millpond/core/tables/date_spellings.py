@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
+from millpond.core.tables.cells import shape_of
+
 # English, German, French, Spanish, Portuguese, Italian and Dutch. Three letters or more will do.
 _MONTHS = (
     "january januar jänner janvier enero janeiro gennaio januari",
@@ -29,6 +31,7 @@ _PIECES = {
     "B": r"(?P<name>[^\W\d_]{3,10})\.?",
     "Q": "(?P<quarter>9)",
     "W": "(?P<week>99?)",
+    "F": "(?:FY|GJ) ?'?",
     "_": "[-./, ]{0,2}",
 }
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
@@ -65,8 +68,19 @@ _PERIODS = (
     "{Y}{_}(?:W|KW|CW) ?{W}(?:-(?P<weekday>9))?",
     "(?:W|KW|CW|week) ?{W}[-./, ]{{1,2}}{Y}",
     "{Y}(?P<month>99)",
-    "(?:FY ?)?{Y}",
+    "{Y}",
     "{Y}(?P<month>99)(?P<day>99)(?P<hour>99)(?P<minute>99)(?P<second>99)",
+)
+# These count from the start of a fiscal year. SAP writes the period with three digits.
+_FISCAL = (
+    "{F}{y}",
+    "{F}{y}{_}Q{Q}",
+    "Q{Q}{_}{F}{y}",
+    "{F}{y}{_}P{m}",
+    "{Y}{_}P{m}",
+    "P{m}[-./, ]{{1,2}}(?:{F})?{y}",
+    "{Y}[-./ ]?(?P<month>999)",
+    "(?P<month>999)[-./]{Y}",
 )
 
 
@@ -79,10 +93,18 @@ class DateSpelling:
 
     places: dict[str, tuple[int, int]]
     certain: bool
+    fiscal: bool
     month: int | None
     half: str | None
     zone_hours: int | None
     zone_sign: int
+
+    @property
+    def days(self) -> int:
+        """About how long the period is that such a cell names."""
+        fields = self.places.keys() | ({"month"} if self.month else set())
+        lengths = {"day": 1, "first": 1, "weekday": 1, "week": 7, "month": 28, "quarter": 90}
+        return next((days for name, days in lengths.items() if name in fields), 365)
 
 
 @lru_cache(maxsize=4096)
@@ -101,6 +123,7 @@ def date_spelling(shape: str) -> DateSpelling | None:
         return DateSpelling(
             places={name: match.span(name) for name, text in found.items() if text[0] == "9"},
             certain=kind is _DAYS or (kind is _DOUBTFUL_DAYS and ":" in shape),
+            fiscal=kind is _FISCAL,
             month=month,
             half=found.get("half", "").upper() or None,
             zone_hours=0 if "sign" in found else zone,
@@ -111,17 +134,21 @@ def date_spelling(shape: str) -> DateSpelling | None:
 
 def is_date(text: str) -> bool:
     """Tell whether one cell can only be meant as a date."""
-    spelling = date_spelling(re.sub(r"\d", "9", text))
+    spelling = spelling_of(text)
     return spelling is not None and spelling.certain
+
+
+def spelling_of(text: str) -> DateSpelling | None:
+    return date_spelling(shape_of(text))
 
 
 @lru_cache(maxsize=1)
 def _patterns() -> list[tuple[re.Pattern[str], tuple[str, ...]]]:
     patterns: list[tuple[re.Pattern[str], tuple[str, ...]]] = []
-    for kind in (_DAYS, _DOUBTFUL_DAYS, _PERIODS):
+    for kind in (_DAYS, _DOUBTFUL_DAYS, _PERIODS, _FISCAL):
         for form in kind:
             date = form.format_map(_PIECES)
-            whole = date if kind is _PERIODS else _WEEKDAY + date + _CLOCK
+            whole = date if kind in (_PERIODS, _FISCAL) else _WEEKDAY + date + _CLOCK
             patterns.append((re.compile(whole, re.IGNORECASE), kind))
     return patterns
 

@@ -32,7 +32,7 @@ def as_text(stream: IO[bytes], encoding: str) -> IO[str]:
 def undecodable(name: str, encoding: str) -> InputError:
     return InputError(
         f"{name} is not {encoding.upper()} text. Save it as 'CSV UTF-8', or name its encoding"
-        ' (in a config: encoding = "cp1252" or "utf-16").'
+        ' with --encoding (in a config: encoding = "cp1252" or "utf-16").'
     )
 
 

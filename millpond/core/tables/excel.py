@@ -82,9 +82,24 @@ def _choose(
                 f"{name} has no sheet '{sheet}'. {suggest(sheet, workbook.sheet_names)}"
             )
         return load(found)
-    for about in workbook.sheets_metadata:
-        if about.visible == SheetVisibleEnum.Visible and about.typ == SheetTypeEnum.WorkSheet:
-            candidate = load(about.name)
-            if candidate.height > 1 and candidate.width > 1:
-                return candidate
-    return load(workbook.sheet_names[0])
+    visible = (
+        load(about.name)
+        for about in workbook.sheets_metadata
+        if about.visible == SheetVisibleEnum.Visible and about.typ == SheetTypeEnum.WorkSheet
+    )
+    tables = (candidate for candidate in visible if candidate.height > 1 and candidate.width > 1)
+    if (first := next(tables, None)) is None:
+        return load(workbook.sheet_names[0])
+    for other in tables:
+        if _headings(other) == _headings(first):
+            raise InputError(
+                f"The sheets '{first.name}' and '{other.name}' of {name} have the same columns. "
+                "Put their rows on one sheet, or choose one with --sheet (in a config: sheet)."
+            )
+    return first
+
+
+def _headings(sheet: "CalamineSheet") -> list[str]:
+    rows = sheet.to_python(nrows=layout.HEAD_LINES)
+    header = layout.find_header([list(map(str, row)) for row in rows])
+    return header.cells if header else [sheet.name]

@@ -96,7 +96,7 @@ def join(grids: Sequence[Grid]) -> Grid:
 
 
 def data_rows(grids: Iterable[Grid], header: layout.Row) -> Iterator[Grid]:
-    """Leave out empty rows, comments, repeats of the header, and the footer."""
+    """Leave out empty rows, comments, ruled lines, repeats of the header, and the footer."""
     held = None
     for grid in grids:
         grid = _without_filler(grid, header)
@@ -111,15 +111,19 @@ def data_rows(grids: Iterable[Grid], header: layout.Row) -> Iterator[Grid]:
 
 def _without_filler(grid: Grid, header: layout.Row) -> Grid:
     first, *others = grid.columns
-    lone = np.ones(len(grid), np.bool_)
-    for column in others:
-        lone &= arrays.to_numpy(column.is_null()) if column.null_count else False
-        if not lone.any():
+    filled = np.zeros(len(grid), np.int32)
+    for column in grid.columns:
+        filled += arrays.to_numpy(column.is_valid()) if column.null_count else 1
+        if filled.min(initial=2) > 1:
             break
-    filler = np.zeros(len(grid), np.bool_)
-    if lone.any():
-        comment = arrays.to_numpy(pc.starts_with(first, "# "))
-        filler = lone & (arrays.to_numpy(first.is_null()) | comment)
+    filler = filled == 0
+    if (filled == 1).any():
+        remarks = pc.starts_with(first, "# ")
+        for column in grid.columns[:2]:
+            remarks = pc.or_kleene(
+                remarks, pc.match_substring_regex(column, f"^{layout.RULE.pattern}$")
+            )
+        filler |= (filled == 1) & arrays.to_numpy(remarks)
     place = next(place for place, cell in enumerate(header) if cell)
     again = arrays.to_numpy(pc.equal(grid.columns[place], arrays.strings(header[place:][:1])[0]))
     if others and again.any():
@@ -145,6 +149,6 @@ def _is_the_total(grid: Grid, row: list[str]) -> bool:
     """A label that other rows have too is a key like any other."""
     if len(row) < 2 or not layout.is_total(row):
         return False
-    place = next(place for place, cell in enumerate(row) if cell[:1].isalpha())
+    place = next(place for place, cell in enumerate(row) if cell[:1].isalpha() or cell[:1] == "*")
     same = pc.equal(grid.columns[place], arrays.strings([row[place]])[0])
     return int(arrays.to_numpy(same).sum()) == 1

@@ -14,9 +14,10 @@ HEAD_LINES = 60  # The header must be among a file's first lines.
 SEPARATORS = "\t;|,"
 _TOTAL = re.compile(
     r"((grand |overall )?totals?( general| geral)?|totale|totaal|sum|summe|gesamt(summe|ergebnis)?"
-    r"|ergebnis|average|mean|mittelwert):?",
+    r"|ergebnis|average|mean|mittelwert):?|\*+",
     re.IGNORECASE,
 )
+RULE = re.compile(r"[-=_]{8,}")  # A line that is drawn across a printed list.
 _UNIT = re.compile(r"[\[(].*[\])]|1?[^\d\s]{1,8}[23]?")
 _TIME_UNIT = re.compile(r"[\[(].*[\])]|-|(yy|jj|dd|tt|mm|hh).*|utc|local|s", re.IGNORECASE)
 
@@ -76,6 +77,7 @@ def find_separator(lines: Sequence[str]) -> str:
 def find_header(rows: Sequence[Row]) -> Header | None:
     """Find the header below any titles, notes and group names. None means that all is empty."""
     filled = [[cell.strip() for cell in row] for row in rows]
+    filled = [[] if RULE.fullmatch("".join(row)) and not any(row[2:]) else row for row in filled]
     places = [place for place, row in enumerate(filled) if any(row)]
     if not places:
         return None

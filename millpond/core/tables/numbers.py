@@ -29,6 +29,9 @@ _SPELLING = re.compile(
     (?P<late_close>\))?""",
     re.VERBOSE,
 )
+_ACCOUNTING_ZERO = re.compile(rf"(?:{_CURRENCY})\s*-|-\s*(?:{_CURRENCY})")  # As Excel shows it.
+# These look like a unit, but change a number's size or sign beside one that lacks them.
+_FACTOR = re.compile(r"[kKMBTSH]|(?i:cr|dr|bn|mn|mio|mrd|tsd|[kmt](eur|usd|gbp|chf))")
 # The digits and marks of a number by its decimal mark, with Western or Indian grouping.
 _BODIES = {
     mark: re.compile(
@@ -105,7 +108,7 @@ def presumed_decimal(texts: pa.Array, usual: str | None) -> str | None:
 
 def is_number(text: str) -> bool:
     """Tell whether one cell spells a number."""
-    return _spelling(re.sub(r"\d", "9", text)) is not None
+    return _spelling(cells.shape_of(text)) is not None
 
 
 @lru_cache(maxsize=4096)
@@ -152,10 +155,13 @@ def _read(groups: list[Shape], count: int, decimal: str | None) -> Parsed:
             units[spelling.unit] += len(shape.rows)
     unit = units.most_common(1)[0][0] if units else ""
     # "3 Mio" among plain numbers is no 3. Only a currency's symbol can be left off at will.
-    unit_is_usual = 2 * units[unit] > sum(len(shape.rows) for shape in groups)
+    written = sum(len(shape.rows) for shape in groups)
+    unit_is_usual = units[unit] == written if _FACTOR.fullmatch(unit) else 2 * units[unit] > written
     for shape in groups:
         if not (spelling := _spelling(shape.text)):
-            if not re.fullmatch(r"[-+−]?(inf(inity)?|∞)", shape.text, re.IGNORECASE):
+            if _ACCOUNTING_ZERO.fullmatch(shape.text):
+                values[shape.rows] = 0
+            elif not re.fullmatch(r"[-+−]?(inf(inity)?|∞)", shape.text, re.IGNORECASE):
                 problems.add(NOT_A_NUMBER, shape.rows)
             continue
         marks, matters = _marks_that_fit(shape, spelling)

@@ -11,7 +11,7 @@ from typing import IO, Any, Literal, cast
 import pyarrow as pa
 
 from millpond.core.errors import InputError
-from millpond.core.tables import cells, databases, delimited, excel, numbers, times
+from millpond.core.tables import cells, databases, delimited, excel, numbers
 from millpond.core.tables.columns import Options, typed_table
 from millpond.core.tables.grid import TextTable
 from millpond.core.tables.names import distinct_names
@@ -27,6 +27,7 @@ def read_table(
     timezone: str = "UTC",
     day_first: bool | None = None,
     decimal: str | None = None,
+    fiscal_year_start: int = 1,
     sheet: str | None = None,
     query: str | None = None,
     encoding: str = "utf-8",
@@ -39,7 +40,8 @@ def read_table(
     ignored. What is ambiguous or mixed raises an InputError with the line, the value and the fix.
     """
     numbers.check_decimal(decimal)
-    options = Options(tuple(text_columns), tuple(date_columns), timezone, day_first, decimal)
+    named = tuple(text_columns), tuple(date_columns)
+    options = Options(*named, timezone, day_first, decimal, fiscal_year_start)
     form = format_of(source)
     if form == "database":
         return _with_options(databases.read_database(str(source), query), "The query", options)
@@ -167,12 +169,7 @@ def _with_options(table: pa.Table, name: str, options: Options) -> pa.Table:
     as_text, as_dates = options.texts_among(names), options.dates_among(names)
     for place, column in enumerate(names):
         if column in as_dates:
-            typed = times.parse_times(
-                table[place],
-                timezone=options.timezone,
-                day_first=options.day_first,
-                locate=partial(_locate, name, column),
-            )
+            typed = options.parse_times(table[place], partial(_locate, name, column))
             table = table.set_column(place, column, typed)
         elif column in as_text:
             table = table.set_column(place, column, cells.tidy(table[place]))

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from millpond.core.errors import InputError
-from millpond.core.tables import databases, times
+from millpond.core.tables import databases
 from millpond.core.tables.columns import Options
 from millpond.core.tables.reading import format_of, read_table
 
@@ -46,30 +48,31 @@ def _with_options(frame: DataFrame, names: list[str], options: Options) -> DataF
 
     as_dates = options.dates_among(names)
     for name in options.texts_among(names) - as_dates:
-        frame = frame.withColumn(name, F.nullif(F.trim(_column(name).cast("string")), F.lit("")))
+        frame = frame.withColumn(name, F.nullif(F.trim(column(name).cast("string")), F.lit("")))
     for name, kind in frame.dtypes:
         if name in as_dates and kind != "timestamp":
-            frame = _with_times(frame, name, options)
+            frame = with_parsed(frame, name, partial(_times, name=name, options=options))
+            frame = frame.withColumn(name, F.col("_time")).drop("_time")
     return frame
 
 
-def _with_times(frame: DataFrame, name: str, options: Options) -> DataFrame:
-    """Parse the column's distinct values here, and join them back."""
+def _times(written: pa.ChunkedArray, name: str, options: Options) -> pa.Table:
+    return pa.table({"_time": options.parse_times(written, lambda _: f"Column '{name}'")})
+
+
+def with_parsed(
+    frame: DataFrame, name: str, parse: Callable[[pa.ChunkedArray], pa.Table]
+) -> DataFrame:
+    """Parse a column's distinct values here, and join the columns that this gives to the frame."""
     from pyspark.sql import functions as F
 
-    written = frame.select(_column(name)).distinct().toArrow()[0]
-    parsed = times.parse_times(
-        written,
-        timezone=options.timezone,
-        day_first=options.day_first,
-        locate=lambda _: f"Column '{name}'",
-    )
-    lookup = frame.sparkSession.createDataFrame(pa.table({"_written": written, "_time": parsed}))
-    joined = frame.join(lookup, _column(name) == F.col("_written"), "left")
-    return joined.withColumn(name, F.col("_time")).drop("_written", "_time")
+    written = frame.select(column(name)).distinct().toArrow()[0]
+    lookup = frame.sparkSession.createDataFrame(parse(written).append_column("_written", written))
+    return frame.join(lookup, column(name) == F.col("_written"), "left").drop("_written")
 
 
-def _column(name: str) -> Column:
+def column(name: str) -> Column:
+    """Return the column of this name, which may hold dots and backticks."""
     from pyspark.sql import functions as F
 
     return F.col("`" + name.replace("`", "``") + "`")

@@ -15,6 +15,10 @@ AMBIGUOUS = (
     "could have the day or the month first. Say which with --day-first or --month-first"
     " (in a config: day_first = true)"
 )
+_OTHER_LENGTH = (
+    "names a period of another length than the other cells. If it is a subtotal, remove its row"
+)
+_NO_PERIOD = "is not one of a year's 12 periods or 4 quarters. Book a special period to the last"
 _SECOND = 1_000_000
 _DAY = 86_400 * _SECOND
 _FIRST_YEAR, _LAST_YEAR = 1600, 9999
@@ -32,6 +36,9 @@ class Clock:
 
     def in_zone(self, timezone: str, series: zones.Series | None = None) -> Parsed:
         """Return the instants, taking local times to be in this zone."""
+        kind = pa.timestamp("us", timezone)
+        if timezone == "UTC":
+            return Parsed(arrays.from_numpy(self.micros, self.known, kind), Problems(self.problems))
         micros, valid, problems = self.micros.copy(), self.known.copy(), Problems(self.problems)
         local = np.flatnonzero(self.known & ~self.zoned)
         local_series = None if series is None else lambda: series()[local]
@@ -39,7 +46,7 @@ class Clock:
         for reason, rows in unplaced.items():
             problems.add(reason, local[rows])
             valid[local[rows]] = False
-        return Parsed(arrays.from_numpy(micros, valid, pa.timestamp("us", timezone)), problems)
+        return Parsed(arrays.from_numpy(micros, valid, kind), problems)
 
 
 def parse_times(
@@ -62,9 +69,16 @@ def try_times(column: Column, *, timezone: str = "UTC", day_first: bool | None =
 
 
 def read_clock(
-    column: Column, *, day_first: bool | None = None, usual: bool | None = None
+    column: Column,
+    *,
+    day_first: bool | None = None,
+    usual: bool | None = None,
+    fiscal_year_start: int = 1,
 ) -> Clock:
-    """Read times as written. The order is `day_first`, else what the cells show, else `usual`."""
+    """Read times as written. The order is `day_first`, else what the cells show, else `usual`.
+
+    A fiscal year, as in `FY2027 P03`, is named for the calendar year in which it ends.
+    """
     array = arrays.whole(column)
     if pa.types.is_timestamp(array.type) or pa.types.is_date(array.type):
         zone = getattr(array.type, "tz", None)
@@ -84,15 +98,28 @@ def read_clock(
     )
     for shape in groups:
         if spelling := date_spelling(shape.text):
-            _read_spelled(shape, spelling, day_first, clock)
+            _read_spelled(shape, spelling, day_first, fiscal_year_start, clock)
         else:
             _read_counted(shape, texts, clock)
+    _mark_other_lengths(groups, clock)
     return clock
 
 
 def day_first_shown(texts: pa.Array) -> bool | None:
     """Return the order of day and month that a tidy column proves, as `31/01/2027` does."""
     return _order_shown(list(cells.shapes(texts)))
+
+
+def _mark_other_lengths(groups: list[Shape], clock: Clock) -> None:
+    """Tell years and quarters from shorter periods, which a spreadsheet may turn into days."""
+    lengths = np.zeros(len(clock.known), np.int16)
+    for shape in groups:
+        if spelling := date_spelling(shape.text):
+            lengths[shape.rows] = max(spelling.days, 28)
+    spelled = clock.known & (lengths > 0)
+    odd = spelled & (lengths != np.bincount(lengths[spelled], minlength=1).argmax())
+    clock.problems.add(_OTHER_LENGTH, np.flatnonzero(odd))
+    clock.known[odd] = False
 
 
 def _from_arrow(times: pa.Array) -> Clock:
@@ -115,14 +142,14 @@ def _order_shown(groups: list[Shape]) -> bool | None:
 
 
 def _read_spelled(
-    shape: Shape, spelling: DateSpelling, day_first: bool | None, into: Clock
+    shape: Shape, spelling: DateSpelling, day_first: bool | None, fiscal_start: int, into: Clock
 ) -> None:
     fields = {
         name: shape.integers(start, min(end, start + 6))
         for name, (start, end) in spelling.places.items()
     }
     unsure = np.zeros(len(shape.rows), np.bool_)
-    reason = NOT_A_TIME
+    reason = _NO_PERIOD if spelling.fiscal else NOT_A_TIME
     if "first" in fields:
         first, other = fields["first"], fields["other"]
         fields["day"], fields["month"] = (other, first) if day_first is False else (first, other)
@@ -131,7 +158,7 @@ def _read_spelled(
         else:
             order = "day" if day_first else "month"
             reason = f"is not a date with the {order} first. Write all dates one way"
-    days, valid_day = _days(fields, spelling)
+    days, valid_day = _days(fields, spelling, fiscal_start if spelling.fiscal else 1)
     micros, valid_time = _time_of_day(fields, spelling)
     valid = valid_day & valid_time
     into.micros[shape.rows] = np.where(valid, days * _DAY + micros, 0)
@@ -141,7 +168,9 @@ def _read_spelled(
     into.problems.add(AMBIGUOUS, shape.rows[valid & unsure])
 
 
-def _days(fields: dict[str, Integers], spelling: DateSpelling) -> tuple[Integers, Mask]:
+def _days(
+    fields: dict[str, Integers], spelling: DateSpelling, first_month: int
+) -> tuple[Integers, Mask]:
     """Return days since 1970, and which of the dates exist."""
     year = fields["year"]
     if spelling.places["year"][1] - spelling.places["year"][0] == 2:
@@ -157,9 +186,10 @@ def _days(fields: dict[str, Integers], spelling: DateSpelling) -> tuple[Integers
     if "quarter" in fields:
         month = 3 * fields["quarter"] - 2
     day = fields.get("day", 1)
+    valid &= (month >= 1) & (month <= 12) & (day >= 1)
+    month = month - (13 - first_month) % 12
     days = _first_of(year, month) + day - 1
-    valid &= (month >= 1) & (month <= 12) & (day >= 1) & (days < _first_of(year, month + 1))
-    return days, valid
+    return days, valid & (days < _first_of(year, month + 1))
 
 
 def _first_of(year: Integers, month: Integers | int) -> Integers:

@@ -15,6 +15,7 @@ from pydantic_core import to_json
 
 from millpond.core.errors import InputError
 from millpond.core.tables import arrays, databases
+from millpond.core.tables.threads import in_threads
 
 EXCEL_ROWS, EXCEL_COLUMNS = 1_048_576, 16_384
 _BATCH_ROWS = 65_536
@@ -77,7 +78,11 @@ def _write_stream(table: Rows, stream: IO[bytes], format: str, name: str | None)
         case "parquet":
             import pyarrow.parquet
 
-            with pyarrow.parquet.ParquetWriter(stream, table.schema, compression="zstd") as writer:
+            # Fractions seldom repeat, so trying a dictionary on them only takes time.
+            repeating = [each.name for each in table.schema if not pa.types.is_floating(each.type)]
+            with pyarrow.parquet.ParquetWriter(
+                stream, table.schema, compression="zstd", use_dictionary=repeating
+            ) as writer:
                 for batch in _batches(table):
                     writer.write_batch(batch)
         case "xlsx":
@@ -140,10 +145,16 @@ def _write_delimited(table: Rows, stream: IO[bytes], separator: str) -> None:
     between, end, nothing = arrays.strings([separator, "\n", ""])
     names = _quoted(arrays.strings(table.schema.names), separator).to_pylist()
     stream.write(f"{separator.join(names)}\n".encode())
-    for batch in _batches(table):
+
+    def lines(batch: pa.RecordBatch) -> pa.Array:
         columns = [_csv_cells(column, separator) for column in batch.columns]
-        rows = pc.binary_join_element_wise(*columns, between, null_handling="replace")
-        stream.write(arrays.to_bytes(pc.binary_join_element_wise(rows, nothing, end))[1].data)
+        columns[-1] = pc.binary_join_element_wise(
+            columns[-1], nothing, end, null_handling="replace"
+        )
+        return pc.binary_join_element_wise(*columns, between, null_handling="replace")
+
+    for text in in_threads(lines, _batches(table)):
+        stream.write(arrays.to_bytes(text)[1].data)
 
 
 def _csv_cells(column: pa.Array, separator: str) -> pa.Array:

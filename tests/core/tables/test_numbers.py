@@ -91,3 +91,9 @@ def test_amounts_survive_any_locale(cents, marks):
 def test_no_text_crashes_the_parser_and_no_bad_row_has_a_value(cells):
     parsed = try_numbers(pa.array(cells, pa.string()))
     assert parsed.values.filter(parsed.bad).null_count == parsed.bad.sum()
+
+
+@pytest.mark.parametrize("word", ["CR", "Mio", "k"])
+def test_a_word_that_changes_some_numbers_is_not_dropped_like_a_unit(word):
+    with pytest.raises(InputError, match=f"'5 {word}' is not a number"):
+        parse_numbers(pa.array([f"5 {word}", f"7 {word}", "2"]))

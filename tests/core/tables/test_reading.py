@@ -46,6 +46,9 @@ SAVED = {
     "tabs": CLEAN.replace(",", "\t"),
     "bars": CLEAN.replace(",", "|"),
     "german": CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1.234"),
+    "french": CLEAN.replace(",", ";")
+    .replace("1234.5", "1\u202f234,5")
+    .replace("-0.25", "-0,25\xa0€"),
     "declared separator": "sep=;\n" + CLEAN.replace(",", ";"),
     "spaces": CLEAN.replace(",", " , "),
     "quotes after spaces": CLEAN.replace(",1234.5", ', "1,234.5"'),
@@ -58,6 +61,10 @@ SAVED = {
     "separator after rows only": HEADER + "\n" + BODY.replace("\n", ",\n"),
     "short row": CLEAN.replace("-0.25,", "-0.25"),
     "footer": CLEAN + "Total,,1241.25,15\n\nExported by SAP\n",
+    "printed list": "".join(
+        f"|{line}|\n{'-' * 40}\n"
+        for line in (CLEAN + "*,,1241.25,15").replace(",", " |").splitlines()
+    ),
     "two exports joined": CLEAN.replace("\nNA", f"\n{HEADER}\nNA"),
     "missing spelled out": CLEAN.replace("-0.25,", "-0.25,#N/A"),
     "american dates": CLEAN.replace("2027-", "")
@@ -139,6 +146,31 @@ def test_what_is_ambiguous_or_broken_is_refused_with_its_line(read, text, messag
         read(text)
 
 
+@pytest.mark.parametrize(
+    ("written", "month"),
+    [
+        ("FY2027", (2026, 4)),
+        ("FY27 Q4", (2027, 1)),
+        ("2027 P03", (2026, 6)),
+        ("P12 FY27", (2027, 3)),
+        ("010.2027", (2027, 1)),
+        ("2027001", (2026, 4)),
+        ("2027-Q1", (2027, 1)),
+    ],
+)
+def test_fiscal_periods_count_from_the_fiscal_years_start(read, written, month):
+    table = read(f"period,sold\n{written},1\n", date_columns=["period"], fiscal_year_start=4)
+    assert table["period"] == [datetime(*month, 1, tzinfo=UTC)]
+
+
+@pytest.mark.parametrize(
+    ("odd", "message"), [("Q1 2027", "another length"), ("2027", "another"), ("013.2027", "12 per")]
+)
+def test_a_period_that_is_no_month_among_months_is_refused(read, odd, message):
+    with pytest.raises(InputError, match=f"line 3.*{message}"):
+        read(f"period,sold\nJan 2027,1\n{odd},2\nFeb 2027,1\n", date_columns=["period"])
+
+
 def test_options_settle_what_the_file_does_not(read):
     text = "a;b;c\n01/02/2027;1.234;°C\n".encode("utf-16")
     table = read(text, day_first=True, decimal=",", encoding="utf-16", timezone="Europe/Berlin")
@@ -182,6 +214,18 @@ def test_a_workbook_reads_like_its_csv(tmp_path):
     assert read_table(path, sheet="fine").to_pydict() == {"gap": [1.234], "note": [2.5]}
     with pytest.raises(InputError, match="Did you mean 'Data'"):
         read_table(path, sheet="Date")
+
+
+def test_a_table_that_goes_on_over_sheets_is_not_cut_to_the_first(tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "book.xlsx") as book:
+        for year in ("2025", "2026"):
+            pd.DataFrame({"year": [year], "sold": 1}).to_excel(book, sheet_name=year, index=False)
+    with pytest.raises(InputError, match=r"'2025' and '2026'.*--sheet"):
+        read_table(path)
+
+
+def test_the_accounting_formats_dash_is_zero(read):
+    assert read("a,b\nx, $5.00 \ny, $-   \nz, $(2.50)\n")["b"] == [5, 0, -2.5]
 
 
 def test_a_label_merged_over_rows_belongs_to_each(tmp_path):
