@@ -9,12 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from benchmarks.forecast_peers import HIERARCHICAL, STATSFORECAST, run_peer
 from benchmarks.harness import DATA, FULL, record, timed
 from millpond import forecasting
-from millpond.forecasting.hierarchy import build, parse_structure
+from millpond.forecasting.hierarchy import summing_matrix
 from millpond.forecasting.reconcile import METHODS, reconcile
 
 # Months in a period, and the peer's name for that.
@@ -102,9 +101,8 @@ def reconciliations(name: str) -> None:
 
 
 def mint_beside_the_peer(side: int, scratch: Path) -> None:
-    random, names = np.random.default_rng(0), {"a": "a", "b": "b"}
-    keys = pa.table(list(np.indices((side, side)).reshape(2, -1).astype(str)), list(names))
-    sums = build(keys, parse_structure("a * b"), (), names).sums
+    random, (a, b) = np.random.default_rng(0), np.indices((side, side)).reshape(2, -1)
+    sums = summing_matrix({"a": a, "b": b}, [(), ("a",), ("b",)], side * side)
     sizes = np.exp(random.normal(5, 1.5, (side * side, 1)))
     errors = sizes * (random.normal(size=(side * side, 60)) + 0.5 * random.normal(size=60))
     errors = np.vstack([sums @ errors, errors]) * random.uniform(0.8, 1.2, (sum(sums.shape), 60))

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 import re
 import runpy
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -18,8 +21,8 @@ if TYPE_CHECKING:
 
 Engine = Literal["auto", "local", "spark"]
 Format = Literal["csv", "parquet", "xlsx", "delta"]
-# Parquet or Delta past this size would not fit one machine's memory once it is read.
-_LOCAL_BYTES = 4 << 30
+# Parquet or Delta with more cells than this takes over about 6 GB of memory in the local engine.
+_LOCAL_CELLS = 300_000_000
 
 
 def command(
@@ -27,7 +30,9 @@ def command(
         str, typer.Argument(help="CSV, Excel, Parquet, Delta, a database's URL or a lake table.")
     ],
     horizon: Annotated[int, Option(help="How many periods to forecast.")],
-    time: Annotated[str | None, Option(help="The date column, unless periods are columns.")] = None,
+    time: Annotated[
+        str | None, Option(help="The date column, or YEAR,MONTH; none if periods are columns.")
+    ] = None,
     value: Annotated[
         str | None, Option(help="What to forecast: revenue, or revenue,cost, or profit/revenue.")
     ] = None,
@@ -53,6 +58,9 @@ def command(
     fiscal_year_start: Annotated[int, Option(help="The fiscal year's first month, 1 to 12.")] = 1,
     country: Annotated[
         str | None, Option(help="Allow for working days, as in DE or DE-BY.")
+    ] = None,
+    until: Annotated[
+        str | None, Option(help="The last closed period, as in 2026-12; later rows are left out.")
     ] = None,
     overrides: Annotated[Path | None, Option(help="Pinned values: keys, period, forecast.")] = None,
     backtest: Annotated[
@@ -85,28 +93,35 @@ def command(
     with progress("Reading") as say:
         from millpond import forecasting
         from millpond.core.tables import read_table, write_table
+        from millpond.core.tables.threads import in_threads
         from millpond.forecasting.layout import key_names
 
         _make_folder(out)
+        written = [out / f"forecast.{format}", out / "report.html"]
+        for given in (Path(source), overrides):
+            if given and given.resolve() == written[0].resolve():
+                raise InputError(f"{given} would be overwritten. Choose another folder with --out.")
         structures = _structures(hierarchy or [])
         lake = _lake(config or (DEFAULT_CONFIG if _names_lake_table(source) else None))
         timezone = timezone or (lake.config.timezone if lake else None)
-        reading = {
-            "text_columns": key_names(structures, keys, by),
-            "date_columns": [time] if time else [],
+        key_columns = key_names(structures, keys, by)
+        reading: dict[str, Any] = {
             "timezone": timezone or "UTC",
             "day_first": day_first,
             "decimal": decimal,
             "encoding": encoding,
+            "fiscal_year_start": fiscal_year_start,
         }
-        pins = reading | {
-            "text_columns": [
-                k + end for k in key_names(structures, keys, by) for end in ("", "_key")
-            ],
-            "date_columns": ["period", time or "period"],
-        }
+        columns = {"text_columns": key_columns, "date_columns": [time] if time else []}
+        as_typed = [
+            *key_columns,
+            *(f"{key}_key" for key in key_columns),
+            "period",
+            time or "period",
+        ]
+        pins = overrides and read_table(overrides, text_columns=as_typed, **reading)
         result = forecasting.forecast(
-            _read(source, engine, lake, reading | {"query": query, "sheet": sheet}),
+            _read(source, engine, lake, reading | columns | {"query": query, "sheet": sheet}),
             horizon=horizon,
             time=time,
             value=value,
@@ -120,23 +135,23 @@ def command(
             frequency=frequency,
             fiscal_year_start=fiscal_year_start,
             country=country,
-            overrides=overrides and read_table(overrides, **pins),  # type: ignore[arg-type]
+            until=until,
+            overrides=pins,
             backtest=backtest,
             timezone=timezone or ("UTC" if engine == "spark" else None),
             day_first=day_first,
+            decimal=decimal,
             progress=say,
         )
         say("Writing")
         name = name or ",".join(kpi.name for kpi in result.plan.layout.kpis)
-        written = [out / f"forecast.{format}", out / "report.html"]
-        if Path(source).resolve() == written[0].resolve():
-            raise InputError(f"{source} would be overwritten. Choose another folder with --out.")
-        result.write(written[0])
-        result.write_report(written[1])
+        notes = result.notes()
+        writers = partial(result.write, written[0]), partial(result.write_report, written[1])
+        list(in_threads(operator.call, writers))
         if result.accuracy is not None:
             written.append(out / "backtest.csv")
             write_table(result.accuracy, written[-1])
-        notes = [*result.notes(), f"Wrote {', '.join(map(str, written))}."]
+        notes.append(f"Wrote {', '.join(map(str, written))}.")
         if to:
             result.write(to, name=f"{name}_forecast")
             notes.append(f"Wrote the database's table {name}_forecast.")
@@ -211,10 +226,20 @@ def _read(source: str, engine: str, lake: Lake | None, options: dict[str, Any]) 
     files = list(path.rglob("*.parquet")) if path.is_dir() else [path] * (path.suffix == ".parquet")
     if remote or files:  # These have types, so their columns need no second pass.
         options |= {"text_columns": (), "date_columns": ()}
-    huge = sum(file.stat().st_size for file in files if file.is_file()) > _LOCAL_BYTES
-    if engine == "local" or (engine == "auto" and not remote and not huge):
+    if engine == "local" or (engine == "auto" and not remote and _cells(files) <= _LOCAL_CELLS):
         return read_table(source, **options)
-    packages = [jars.DELTA] * (remote or (path / "_delta_log").is_dir()) + [
-        jars.S3
-    ] * source.startswith("s3a:")
+    packages = [jars.DELTA] if remote or (path / "_delta_log").is_dir() else []
+    packages += [jars.S3] if source.startswith("s3a:") else []
     return read_spark(lake.spark if lake else session(*packages), source, **options)
+
+
+def _cells(files: list[Path]) -> int:
+    """Count by the files' footers: a ledger packs so well that its size in bytes says little."""
+    cells = 0
+    for file in files:
+        import pyarrow.parquet
+
+        with suppress(OSError, ValueError):  # The reader will say what is wrong.
+            footer = pyarrow.parquet.read_metadata(file)
+            cells += footer.num_rows * footer.num_columns
+    return cells

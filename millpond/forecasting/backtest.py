@@ -12,7 +12,7 @@ from millpond.forecasting.stages.plan import Plan
 
 _SCORES = ("mase", "mase_seasonal_naive", "rmse", "rmse_seasonal_naive", "coverage")
 SCHEMA = pa.schema(
-    {"kpi": pa.string(), "level": pa.string(), "row": pa.int32()}
+    {"kpi": pa.string(), "level": pa.string(), "rank": pa.int32()}
     | dict.fromkeys(_SCORES, pa.float64())
 )
 
@@ -31,7 +31,7 @@ def rewind(plan: Plan) -> Plan:
         plan,
         layout=replace(layout, kpis=kpis),
         calendar=calendar.rewound(calendar.horizon),
-        pins=None,
+        pins={},
         backtest=True,
     )
 
@@ -56,16 +56,16 @@ def score(series: pa.Table, plan: Plan) -> pa.Table:
     numbers = [
         pa.array(np.where(np.isnan(scale), np.nan, each), from_pandas=True) for each in scores
     ]
-    return pa.table([series["kpi"], series["level"], series["row"], *numbers], schema=SCHEMA)
+    return pa.table([series["kpi"], series["level"], series["rank"], *numbers], schema=SCHEMA)
 
 
 def by_level(scores: pa.Table) -> pa.Table:
     """Average over each level's series, then over all, leaving out those that never varied."""
-    means = [("mase", "count"), ("row", "min"), *((name, "mean") for name in _SCORES)]
+    means = [("mase", "count"), ("rank", "min"), *((name, "mean") for name in _SCORES)]
     everything = scores.set_column(1, "level", pa.repeat("all series", len(scores)))
     parts = [scores] if len(scores["level"].unique()) == 1 else [scores, everything]
     grouped = [
-        part.group_by(["kpi", "level"]).aggregate(means).sort_by("row_min") for part in parts
+        part.group_by(["kpi", "level"]).aggregate(means).sort_by("rank_min") for part in parts
     ]
-    table = pa.concat_tables(grouped).drop_columns("row_min")
+    table = pa.concat_tables(grouped).drop_columns("rank_min")
     return table.rename_columns(["kpi", "level", "series", *_SCORES])

@@ -1,6 +1,6 @@
 """Working out a run's calendar from the dates in its input."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,18 +27,26 @@ _RARE = 0.1
 _GRACE_SECONDS = 1_800
 
 
+@dataclass(frozen=True)
+class Activity:
+    """The input's days in order: the second of each one's last row, which shows whether the last
+    day is complete, how many numbers it has, and the sum of their sizes."""
+
+    days: Days
+    closing: Integers
+    numbers: Floats
+    sizes: Floats
+
+
 def make_calendar(
-    days: Days,
-    closing: Integers,
+    activity: Activity,
     horizon: int,
     frequency: Frequency | None = None,
     fiscal_start: int = 1,
     country: str | None = None,
 ) -> Calendar:
-    """Work out the periods from the input's distinct days, in order.
-
-    `closing` is the second of each day's last row, which shows whether the last day is complete.
-    """
+    """Work out the periods from the input's days."""
+    days, closing = activity.days, activity.closing
     _refuse_stray_date(days)
     native = _native_frequency(days)
     wanted = frequency or native
@@ -59,16 +67,15 @@ def make_calendar(
     off = _days_off(country, edges)
     calendar = Calendar(wanted, edges, dates, length, np.zeros(length, bool), fiscal_start)
     if length > 1 and _unfinished(days, closing, native, edges[length], off):
-        note = f"the unfinished {wanted.noun} from {edges[length - 1]}"
-        calendar = replace(calendar.rewound(1), left_out=(note,))
+        note = f"Left out: the unfinished {wanted.noun} from {edges[length - 1]}."
+        calendar = calendar.rewound(1).noting(note)
     if calendar.length > 2 and summed and _late_start(days, edges):
-        note = f"the part of a {wanted.noun} before {edges[1]}"
+        note = f"Left out: the part of a {wanted.noun} before {edges[1]}."
         calendar = replace(
-            calendar,
+            calendar.noting(note),
             edges=calendar.edges[1:],
             dates=calendar.dates[1:],
             length=calendar.length - 1,
-            left_out=(note, *calendar.left_out),
         )
     workdays = None if country is None else _workdays(calendar, off)
     calendar = replace(calendar, workdays=workdays)
@@ -106,6 +113,11 @@ def _native_frequency(days: Days) -> Frequency:
     if at_edges or once_a_month:
         step = np.gcd.reduce(np.diff(months)) or 1
         return YEARLY if step % 12 == 0 else QUARTERLY if step % 3 == 0 else MONTHLY
+    if len(gaps) >= 6 and np.isin(gaps, (28, 35, 42)).all() and np.median(gaps) == 28:
+        raise InputError(
+            "The dates are four or five weeks apart, as in a 4-4-5 calendar. Name each period "
+            "by its month, as in 2027-03 or FY2027 P03."
+        )
     return WEEKLY if len(gaps) and not (gaps % 7).any() else DAILY
 
 

@@ -1,8 +1,9 @@
-"""A hierarchy's levels, its nodes, and the sparse matrix that sums leaves into aggregates."""
+"""A hierarchy's levels, and the sparse matrix that sums leaves into aggregates."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -56,49 +57,23 @@ def parse_structure(text: str) -> Structure:
     return Structure(chains)
 
 
-@dataclass(frozen=True)
-class Hierarchy:
-    """Nodes in order: the aggregates level by level, then the leaves.
+def summing_matrix(
+    codes: Mapping[str, Integers], levels: Sequence[Sequence[str]], leaves: int
+) -> sparse.csr_array:
+    """Return a row for each node of these levels, with a 1 for each leaf under it.
 
-    `nodes` has the keys, null for "all", and `level`. `sums[aggregate, leaf]` is 1 for each leaf
-    under an aggregate.
+    `codes` number the leaves' keys. Within a level, nodes are in the order of their keys.
     """
-
-    nodes: pa.Table
-    sums: sparse.csr_array
-
-    @property
-    def aggregates(self) -> int:
-        return int(self.sums.shape[0])
-
-
-def build(
-    leaves: pa.Table, structure: Structure, fixed: tuple[str, ...], names: dict[str, str]
-) -> Hierarchy:
-    """Return the hierarchy over distinct leaves, in their order.
-
-    `fixed` keys hold for all nodes. `names` is what each key is called in `level`.
-    """
-    codes = {key: sorted_codes(leaves[key]) for key in structure.keys}
-    tables, members, sizes = [], [], []
-    for level in structure.levels:
-        rows = leaves
-        if level != structure.levels[-1]:
-            node = combine([codes[key] for key in level], len(leaves))
-            members.append(np.argsort(node, kind="stable").astype(np.int32))
-            sizes.append(np.bincount(node))
-            rows = leaves.take(members[-1][sizes[-1].cumsum() - 1])
-        columns = {
-            key: rows[key] if key in level + fixed else pa.nulls(len(rows), pa.string())
-            for key in names
-        }
-        name = "/".join(names[key] for key in level) or TOTAL
-        tables.append(pa.table({**columns, "level": pa.repeat(name, len(rows))}))
-    indices = np.concatenate([np.zeros(0, np.int32), *members])
-    pointers = np.concatenate([[0], *sizes]).cumsum()
-    shape = len(pointers) - 1, len(leaves)
-    sums = sparse.csr_array((np.ones(len(indices)), indices, pointers), shape=shape)
-    return Hierarchy(pa.concat_tables(tables), sums)
+    members, firsts = [np.zeros(0, np.int32)], []
+    for depth, level in enumerate(levels):
+        node = _joined([codes[key] for key in level], leaves)
+        members.append(np.argsort(node, kind="stable").astype(np.int32))
+        firsts.append(np.flatnonzero(np.diff(node[members[-1]], prepend=-1)) + depth * leaves)
+    indices = np.concatenate(members)
+    pointers = np.concatenate([*firsts, [len(indices)]])
+    if len(indices) < 2**31:
+        pointers = pointers.astype(np.int32)
+    return sparse.csr_array((np.ones(len(indices)), indices, pointers), (len(pointers) - 1, leaves))
 
 
 def sorted_codes(column: pa.ChunkedArray) -> Integers:
@@ -108,13 +83,27 @@ def sorted_codes(column: pa.ChunkedArray) -> Integers:
     return np.asarray(ranks[encoded.indices.to_numpy()])
 
 
-def combine(codes: list[Integers], count: int) -> Integers:
+def key_codes(rows: pa.Table, keys: Sequence[str]) -> dict[str, Integers]:
+    return {key: sorted_codes(rows[key]) for key in keys}
+
+
+def combine(codes: Iterable[Integers], count: int) -> Integers:
     """Number the distinct combinations of several columns' codes, in their order."""
-    combined = np.zeros(count, np.int64)
+    return sorted_codes(pa.chunked_array([_joined(codes, count)]))
+
+
+def order_by(codes: Iterable[Integers], count: int) -> Integers:
+    """Return the rows in the order of several columns' codes."""
+    return np.argsort(_joined(codes, count), kind="stable")
+
+
+def _joined(codes: Iterable[Integers], count: int) -> Integers:
+    """Return one number a row that sorts as its codes do."""
+    joined = np.zeros(count, np.int64)
     for column in codes:
         width = int(column.max(initial=0)) + 1
-        if int(combined.max(initial=0)) * width > 2**62:
-            combined = sorted_codes(pa.chunked_array([combined])).astype(np.int64)
-        combined *= width
-        combined += column
-    return sorted_codes(pa.chunked_array([combined]))
+        if int(joined.max(initial=0)) * width > 2**62:
+            joined = sorted_codes(pa.chunked_array([joined])).astype(np.int64)
+        joined *= width
+        joined += column
+    return joined

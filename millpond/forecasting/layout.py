@@ -1,27 +1,36 @@
 """Which of a table's columns are the keys, the time and the values."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from millpond.core.errors import InputError
-from millpond.core.tables import find_column, match_column, try_times
-from millpond.core.tables.times import AMBIGUOUS
-from millpond.forecasting.arrays import Floats
+from millpond.core.errors import InputError, suggest
+from millpond.core.tables import find_column, match_column
+from millpond.core.tables.times import AMBIGUOUS, read_clock
+from millpond.forecasting.arrays import Integers
 from millpond.forecasting.hierarchy import TOTAL, Structure, parse_structure
 
 type Names = str | Sequence[str]
 type Hierarchies = str | Mapping[str, str]
 
-ANY = ""
+ANY, BLANK = "", "(blank)"
 # The names of the result's own columns. A key that has one of them gets `_key` added.
 RESERVED = ("level", "period", "forecast", "lower", "upper", "model", "status")
-_RATIO = re.compile(
-    r"(^|[^a-z])(yield|margin|ratio|rate|share|pct|percent(age)?|oee|fpy)s?($|[^a-z])|%"
-)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the user said about how times and numbers are written."""
+
+    timezone: str | None = None
+    day_first: bool | None = None
+    decimal: str | None = None
+    fiscal_year_start: int = 1
 
 
 @dataclass(frozen=True)
@@ -38,7 +47,7 @@ class Layout:
     """The table's shape. A wide one has no `time`; its `columns` are periods, dated by `headers`.
 
     Inside a run the keys are called k0, k1, ..., so that no name of a user's can clash with ours.
-    `structures` is by the value of the first `by` key, with ANY for the rest.
+    `structures` use these slots, and are by the value of the first `by` key, with ANY for the rest.
     """
 
     keys: tuple[str, ...]
@@ -49,10 +58,29 @@ class Layout:
     headers: tuple[np.datetime64, ...]
     measures: tuple[str, ...]
     kpis: tuple[Kpi, ...]
+    unused: tuple[str, ...]
+    reading: Reading
 
     @property
     def slots(self) -> list[str]:
         return [f"k{place}" for place in range(len(self.keys))]
+
+    @property
+    def by_slots(self) -> list[str]:
+        return self.slots[: len(self.by)]
+
+    @cached_property
+    def levels(self) -> list[tuple[str, ...]]:
+        """The levels of all structures, from the total down. A level's place here is its depth."""
+        every = (level for structure in self.structures.values() for level in structure.levels)
+        return sorted(dict.fromkeys(every), key=len)
+
+    def depths(self, structure: Structure) -> list[int]:
+        """Return a structure's levels, of which the last is the leaves'."""
+        return sorted(map(self.levels.index, structure.levels))
+
+    def level_name(self, level: tuple[str, ...]) -> str:
+        return "/".join(map(self.result_keys.__getitem__, level)) or TOTAL
 
     @property
     def totals(self) -> bool:
@@ -74,6 +102,23 @@ class Layout:
         if (structure := self.structures.get(group, self.structures.get(ANY))) is None:
             raise InputError(f"No hierarchy is given for {self.by[0]} '{group}'.")
         return structure
+
+    def by_structure(self, keys: pa.Table) -> Iterator[tuple[Structure, Integers]]:
+        """Yield each structure that these rows have, with its rows."""
+        if not self.by:
+            yield self.structures[ANY], np.arange(len(keys))
+            return
+        companies: dict[Structure, list[str]] = {}
+        for company in pc.unique(keys["k0"]).to_pylist():
+            companies.setdefault(self.structure_of(company), []).append(company)
+        for structure, names in companies.items():
+            yield structure, np.flatnonzero(pc.is_in(keys["k0"], pa.array(names)))
+
+    def users_of(self, slot: str) -> tuple[bool, list[str]]:
+        """Tell whether companies have this key as a rule, and which ones are exceptions."""
+        has = {name: slot in (*self.by_slots, *each.keys) for name, each in self.structures.items()}
+        usual = has.get(ANY, True)
+        return usual, [company for company in has if has[company] != usual]
 
 
 def split_names(names: Names | None) -> list[str]:
@@ -105,11 +150,16 @@ def find_layout(
     hierarchy: Hierarchies | None,
     keys: Names | None,
     by: Names | None,
-    day_first: bool | None,
+    reading: Reading,
 ) -> Layout:
     groups = tuple(find_column(names, name) for name in split_names(by))
     structures = {}
     for group, typed in _structures(hierarchy, keys).items():
+        for key in typed.keys:
+            if re.search("[,;>+]", key) and not match_column(names, key):
+                raise InputError(
+                    f"There is no column '{key}'. Nest keys with / and cross them with *."
+                )
         chains = tuple(tuple(find_column(names, key) for key in chain) for chain in typed.chains)
         structures[group] = Structure(chains, typed.totals)
         used = [*groups, *structures[group].keys]
@@ -118,37 +168,55 @@ def find_layout(
         if group != ANY and not groups:
             raise InputError(f"A hierarchy is given for '{group}'. Name its column with --by.")
     every = tuple(dict.fromkeys([*groups, *(key for s in structures.values() for key in s.keys)]))
+    slot = {key: f"k{place}" for place, key in enumerate(every)}
+    for group, named in structures.items():
+        chains = tuple(tuple(slot[key] for key in chain) for chain in named.chains)
+        structures[group] = Structure(chains, named.totals)
     rest = [name for name in names if name not in every]
 
-    if not (time and match_column(names, time)) and (wide := _period_columns(rest, day_first)):
-        name = (split_names(value) or ["value"])[0]
-        shape = None, tuple(wide), tuple(wide.values()), (name,), (Kpi(name, 0),)
-        return Layout(every, groups, structures, *shape)
+    if not (time and match_column(names, time)) and (wide := _period_columns(rest, reading)):
+        if len(kpi_names := split_names(value) or ["value"]) > 1 or "/" in kpi_names[0]:
+            raise InputError(
+                "A table with a column for each period holds one KPI. If a column names the "
+                "rows' KPIs, give it to --by; a ratio needs a row for each period."
+            )
+        shape = None, tuple(wide), tuple(wide.values()), (kpi_names[0],), (Kpi(kpi_names[0], 0),)
+        unused = tuple(name for name in rest if name not in wide)
+        return Layout(every, groups, structures, *shape, unused, reading)
     if not time or not value:
         raise InputError(
-            "Name the columns with --time and --value, or give a column for each period."
+            "Name the columns with --time and --value, or head a column for each period with "
+            f"its year, as in Jan 2027. {suggest('', rest)}"
         )
     time = find_column(names, time)
     measures, kpis = _kpis(names, value)
     if clash := [name for name in (time, *measures) if name in every or name == time in measures]:
         raise InputError(f"The column '{clash[0]}' can be only one of time, value and key.")
-    return Layout(every, groups, structures, time, measures, (), measures, kpis)
+    unused = tuple(name for name in rest if name not in (time, *measures))
+    return Layout(every, groups, structures, time, measures, (), measures, kpis, unused, reading)
 
 
-def _period_columns(names: list[str], day_first: bool | None) -> dict[str, np.datetime64]:
-    """Return the headers that are periods, with their days, if there are at least two."""
-    parsed = try_times(pa.array(names, pa.string()), day_first=day_first)
-    for row in parsed.problems.get(AMBIGUOUS, ()):
+def _period_columns(names: list[str], reading: Reading) -> dict[str, np.datetime64]:
+    """Return the headers that are periods, with their days, if there are at least two.
+
+    Years and quarters among shorter periods are subtotals, which the reader leaves out.
+    """
+    clock = read_clock(
+        pa.array(names, pa.string()),
+        day_first=reading.day_first,
+        fiscal_year_start=reading.fiscal_year_start,
+    )
+    for row in clock.problems.get(AMBIGUOUS, ()):
         raise InputError(f"The header '{names[row]}' {AMBIGUOUS}.")
-    days = parsed.values.to_numpy(zero_copy_only=False).astype("M8[D]")
-    found = {name: day for name, day in zip(names, days, strict=True) if not np.isnat(day)}
-    # A subtotal such as "2026" or "Q1 2026" among months would be added to its first month.
-    if len(set(found.values())) < len(found):
-        same = [name for name, day in found.items() if list(found.values()).count(day) > 1]
-        raise InputError(
-            f"The columns '{same[0]}' and '{same[-1]}' overlap with other periods. "
-            "Remove the columns of subtotals."
-        )
+    days = clock.micros.astype("M8[us]").astype("M8[D]")
+    found = {names[place]: days[place] for place in np.flatnonzero(clock.known)}
+    first_of: dict[np.datetime64, str] = {}
+    for name, day in found.items():
+        # The reader numbers a heading that is repeated.
+        if first_of.setdefault(day, name) != name or f"{name}_2" in names:
+            raise InputError(
+                f"There are two columns for '{name}'. Keep one block of periods, with the actuals."
+            )
     return found if len(found) > 1 else {}
 
 
@@ -162,14 +230,3 @@ def _kpis(names: list[str], value: Names) -> tuple[tuple[str, ...], tuple[Kpi, .
         places = [measures.setdefault(column, len(measures)) for column in columns]
         kpis.append(Kpi("/".join(columns), *places))
     return tuple(measures), tuple(kpis)
-
-
-def refuse_summed_ratio(name: str, amounts: Floats) -> None:
-    """Stop before adding up a column whose name and size both say that it is a ratio."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
-    limit = 100 if re.search("%|pct|percent|yield|oee|fpy", words) else 1
-    if _RATIO.search(words) and not (np.abs(amounts) > limit).any():
-        raise InputError(
-            f"'{name}' looks like a ratio, which can't be summed. Give its numerator and "
-            "denominator, as in --value good/total. If it is an amount, rename the column."
-        )

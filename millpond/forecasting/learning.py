@@ -1,5 +1,6 @@
 """What a sample of the series teaches the run: pooled models, weights and interval widths."""
 
+import warnings
 from dataclasses import replace
 from statistics import NormalDist
 
@@ -18,7 +19,7 @@ from millpond.forecasting.selection import (
     Recipe,
     fit,
     prepare,
-)  # fmt: skip
+)
 
 SAMPLE_SERIES = 1_500
 # A user's model may take seconds a series, and the sample is fitted in one process.
@@ -43,15 +44,25 @@ def learn(sample: Floats, calendar: Calendar, recipe: Recipe, coverage: float) -
     reach = max(min(horizon, length // 3, room), 0)
     backs = sorted({reach // 2, reach, reach + (reach + 1) // 2} - {0}, reverse=True)
     backs = [back for back in backs if back <= room]
-    trials: list[Trial] = []
-    for back in backs:
-        earlier, past = calendar.rewound(back), sample[:, :-back].copy()
-        if not trials:  # Trained at the earliest origin, so that no trial has seen its future.
-            recipe = replace(recipe, pooled=_train(past, earlier, recipe))
-        trials.append((fit(past, earlier, recipe), sample[:, -back:][:, :horizon]))
+
+    def train(back: int) -> dict[str, Model]:
+        return _train(sample[:, : length - back], calendar.rewound(back), recipe)
+
+    # The trials' models are trained at the earliest origin, so that none has seen its future.
+    with warnings.catch_warnings():  # Here, as it is not safe within threads.
+        warnings.filterwarnings("ignore", "Stochastic Optimizer")  # A network is stopped early.
+        final, *early = recipe.map(train, [0, *backs[:1]])
+
+    def try_from(back: int) -> Trial:
+        fits = fit(
+            sample[:, :-back].copy(), calendar.rewound(back), replace(recipe, pooled=early[0])
+        )
+        return fits, sample[:, -back:][:, :horizon]
+
+    trials = list(recipe.map(try_from, backs))
     return replace(
         recipe,
-        pooled=_train(sample, calendar, recipe),
+        pooled=final,
         weights=_weights(trials),
         widths=np.array([_widths(trials, kind, horizon, coverage) for kind in KINDS]),
     )

@@ -37,7 +37,8 @@ class Calendar:
     """`length` periods of history, then the horizon. Period i is from edges[i] to edges[i + 1].
 
     `missed` marks history that no series has a row for, and that counts as unknown. `workdays` is
-    each period's working days as a share of the usual number, where a country was named.
+    each period's working days as a share of the usual number, where a country was named. `notes`
+    tell the user what was left out.
     """
 
     frequency: Frequency
@@ -47,7 +48,7 @@ class Calendar:
     missed: Flags
     fiscal_start: int = 1
     workdays: Floats | None = None
-    left_out: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
     @property
     def horizon(self) -> int:
@@ -68,6 +69,9 @@ class Calendar:
             missed=self.missed[: self.length - periods],
             workdays=None if self.workdays is None else self.workdays[:keep],
         )
+
+    def noting(self, note: str) -> "Calendar":
+        return replace(self, notes=(*self.notes, note))
 
     def fiscal_years(self) -> Integers:
         """Return the year in which each period's fiscal year ends, and one more at either end."""

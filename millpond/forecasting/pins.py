@@ -1,6 +1,6 @@
 """Values that a controller has fixed. The leaves under a pin move in proportion to their size."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +10,9 @@ from scipy import sparse
 from millpond.core.errors import InputError
 from millpond.core.tables import find_column, match_column
 from millpond.forecasting.arrays import Flags, Floats, Integers
-from millpond.forecasting.hierarchy import TOTAL, Hierarchy
+from millpond.forecasting.hierarchy import TOTAL
 from millpond.forecasting.layout import RESERVED, Layout
-from millpond.forecasting.ledger import read_amounts, read_days
+from millpond.forecasting.ledger import read_amounts, read_periods
 from millpond.forecasting.periods import Calendar
 
 MAX_PINS = 200_000
@@ -29,8 +29,10 @@ class Pins:
     names: list[str]
 
 
-def read_pins(table: pa.Table, layout: Layout, calendar: Calendar) -> pa.Table:
-    """Check a table of overrides, and return its keys, `measure`, `step`, `value` and `name`."""
+def read_pins(
+    table: pa.Table, layout: Layout, calendar: Calendar
+) -> dict[tuple[str, ...], pa.Table]:
+    """Check overrides. Return each hierarchy's: the keys, `measure`, `step`, `value` and `name`."""
     if len(table) > MAX_PINS:
         raise InputError(f"There are {len(table):,} overrides; the limit is {MAX_PINS:,}.")
     names = table.column_names
@@ -47,8 +49,8 @@ def read_pins(table: pa.Table, layout: Layout, calendar: Calendar) -> pa.Table:
             f"The overrides have a column '{strange[0]}', which is no key of this forecast. "
             "Call a column of remarks 'note'."
         )
-    values = read_amounts(table[value], value)
-    days, _ = read_days(table[period], period, None, None)
+    values = read_amounts(table[value], value, layout.reading)
+    days = read_periods(table[period], period, replace(layout.reading, timezone=None), calendar)
     steps = calendar.locate(days) - calendar.length
     if (outside := (steps < 0) | (steps >= calendar.horizon)).any():
         first, last = calendar.dates[calendar.length], calendar.dates[-1]
@@ -68,49 +70,66 @@ def read_pins(table: pa.Table, layout: Layout, calendar: Calendar) -> pa.Table:
     columns = {
         slot: pa.array(text, pa.string()) for slot, text in zip(layout.slots, texts, strict=True)
     }
-    measures = _measures(table, layout)
-    return pa.table(
-        {**columns, "measure": measures, "step": steps, "value": values, "name": labels}
-    )
+    columns |= {"measure": _measures(table, layout), "step": steps, "value": values, "name": labels}
+    pins = pa.table(columns)
+    groups: dict[tuple[str, ...], list[int]] = {}
+    for row in range(len(pins)):
+        groups.setdefault(tuple(text[row] or "" for text in texts[: len(layout.by)]), []).append(
+            row
+        )
+    return {group: pins.take(rows) for group, rows in groups.items()}
 
 
 def _measures(table: pa.Table, layout: Layout) -> list[int]:
-    if len(layout.measures) == 1:
+    named = match_column(table.column_names, "kpi") and not match_column(layout.labels, "kpi")
+    if len(layout.measures) == 1 and not named:
         return [0] * len(table)
     names = table[find_column(table.column_names, "kpi")].to_pylist()
-    if wrong := set(names) - set(layout.measures):
+    found = {name: match_column(layout.measures, str(name)) for name in names}
+    for name in (name for name in found if not found[name]):
         raise InputError(
-            f"The kpi '{wrong.pop()}' can't be pinned. Pin one of: {', '.join(layout.measures)}."
+            f"The kpi '{name}' can't be pinned. Pin one of: {', '.join(layout.measures)}."
         )
-    return [layout.measures.index(name) for name in names]
+    return [layout.measures.index(found[name]) for name in names]
 
 
-def locate(pins: pa.Table, nodes: pa.Table, slots: list[str]) -> Pins:
-    """Find each pin's node. `nodes` has the keys in `slots`, and `level`."""
+def locate(pins: pa.Table, keys: pa.Table, places: Integers) -> dict[int, Pins]:
+    """Return each measure's pins. The node with the keys in row i is number `places[i]`."""
 
     def identity(table: pa.Table) -> pa.ChunkedArray:
-        parts = [pa.repeat("", len(table)), *(table[slot] for slot in slots)]
+        parts = [pa.repeat("", len(table)), *(table[slot] for slot in keys.column_names)]
         return pc.binary_join_element_wise(*parts, "\x1f", null_handling="replace")
 
-    found = pc.index_in(identity(pins), identity(nodes))
+    found = pc.index_in(identity(pins), identity(keys))
     names = pins["name"].to_pylist()
     if found.null_count:
         raise InputError(
             f"The override for {names[found.to_pylist().index(None)]} matches no series. "
             "Give its keys as in the forecast, parents included."
         )
-    return Pins(found.to_numpy(), pins["step"].to_numpy(), pins["value"].to_numpy(), names)
+    measure, step, value = (pins[name].to_numpy() for name in ("measure", "step", "value"))
+    nodes, rows = places[found.to_numpy()], {each: measure == each for each in np.unique(measure)}
+    return {
+        int(each): Pins(nodes[own], step[own], value[own], np.array(names, object)[own].tolist())
+        for each, own in rows.items()
+    }
 
 
-def honour(pins: Pins, hierarchy: Hierarchy, leaves: Floats, unsigned: Flags) -> None:
+def honour(pins: Pins, sums: sparse.csr_array, leaves: Floats, unsigned: Flags) -> None:
     """Move `leaves` in place until they add up to every pin. `unsigned` ones stay at or over 0."""
-    members = sparse.vstack([hierarchy.sums, sparse.eye_array(len(leaves), format="csr")], "csr")
+    members = sparse.vstack([sums, sparse.eye_array(len(leaves), format="csr")], "csr")
     for step in np.unique(pins.steps):
         here = np.flatnonzero(pins.steps == step)
         rows, wanted = members[pins.nodes[here]], pins.values[here]
         under = np.unique(rows.indices)
         rows = rows[:, under]
         start = leaves[under, step]
+        small = (np.abs(wanted) < 2) & (wanted != wanted.round()) & (rows @ np.abs(start) > 200)
+        for pin in here[small]:
+            raise InputError(
+                f"The override for {pins.names[pin]}, {pins.values[pin]:g}, looks like a "
+                "percentage. Give the amount itself."
+            )
         leaves[under, step] = _nearest(rows, wanted, start, unsigned[under])
         misses = np.abs(rows @ leaves[under, step] - wanted)
         if (wrong := misses > 1e-9 * (rows @ np.abs(start) + np.abs(wanted))).any():

@@ -1,4 +1,4 @@
-"""Making forecasts add up, with no dense matrix, however many series there are.
+"""Making forecasts add up, in time and memory that grow only with series × levels.
 
 With A the sums of leaves and C = [I, −A], coherent forecasts satisfy C·y = 0. The least change
 to the base forecasts under an error covariance W is −W·Cᵀ·μ, where (C·W·Cᵀ)·μ = C·ŷ
@@ -20,7 +20,10 @@ METHODS = ("mint-robust", "mint", "wls", "ols", "bottom-up", "top-down", "none")
 _LEAST_SHRINKAGE, _VARIANCE_POWER = 0.7, 0.9
 _TOLERANCE = 1e-11
 _MAX_ITERATIONS = 5_000
-_ROWS = 1 << 15  # Rows of the error matrix that are in double precision at once.
+# Up to this many levels, A·W·Aᵀ has fewer entries than its factors, and is worth forming.
+_FEW_LEVELS = 8
+_TINY = 500  # With so few cells, making a sparse matrix takes longer than multiplying a full one.
+_ROWS, _STRIP = 1 << 12, 16  # Rows, or columns, of errors that are in double precision at once.
 
 
 @dataclass(frozen=True)
@@ -31,8 +34,8 @@ class Covariance:
     errors: Floats
     scale: Floats
 
-    def factor(self, rows: slice) -> Floats:
-        return np.asarray(self.scale[rows, None] * self.errors[rows])
+    def factor(self, rows: slice, periods: slice = slice(None)) -> Floats:
+        return np.asarray(self.scale[rows, None] * self.errors[rows, periods])
 
 
 def reconcile(
@@ -70,18 +73,21 @@ def shrunk_covariance(errors: Floats, assumed: Floats, method: str) -> Covarianc
     gram, squares, fourths, count = np.zeros((periods, periods)), np.zeros(periods), 0.0, 0
     for rows in _chunks(0, len(errors)):
         part = errors[rows].astype(np.float64)
-        known = ~np.isnan(part)
-        seen = known.sum(axis=1, keepdims=True)
-        part[~known] = 0
-        part = (part - part.sum(axis=1, keepdims=True) / seen.clip(1)) * known * (seen > 3)
+        unknown = np.isnan(part)
+        seen = periods - np.count_nonzero(unknown, axis=1)
+        part[unknown] = 0
+        part -= (part.sum(axis=1) / seen.clip(1))[:, None]
+        part[unknown], part[seen <= 3] = 0, 0
         errors[rows] = part
-        energy = (part**2).sum(axis=1)
-        variance[rows] = np.where(energy > 0, energy / (seen[:, 0] - 1).clip(1), assumed[rows])
-        scale[rows] = np.sqrt(variance[rows] / np.where(energy > 0, energy, np.inf))
-        standard = part[energy > 0] * np.sqrt(periods / energy[energy > 0, None])
-        gram += standard.T @ standard
-        squares += (standard**2).sum(axis=0)
-        fourths, count = fourths + (standard**4).sum(), count + len(standard)
+        energy = np.einsum("nt,nt->n", part, part)
+        variance[rows] = np.where(energy > 0, energy / (seen - 1).clip(1), assumed[rows])
+        inverse = 1 / np.where(energy > 0, energy, np.inf)
+        scale[rows] = np.sqrt(variance[rows] * inverse)
+        part *= np.sqrt(periods * inverse)[:, None]
+        gram += part.T @ part
+        part *= part
+        squares += part.sum(axis=0)
+        fourths, count = fourths + np.vdot(part, part), count + int(np.count_nonzero(energy))
     products = (gram**2).sum() - count * periods**2
     if method == "wls" or products <= 0:
         return Covariance(variance, errors[:, :0], scale)
@@ -97,24 +103,29 @@ def shrunk_covariance(errors: Floats, assumed: Floats, method: str) -> Covarianc
 
 def project(sums: sparse.csr_array, base: Floats, covariance: Covariance) -> Floats:
     """Return the leaves of the coherent forecasts that are nearest to `base`."""
-    count, across = sums.shape[0], sums.T.tocsr()
+    count, width = sums.shape
+    few_levels = sums.nnz <= _FEW_LEVELS * width
+    if count * width <= _TINY:
+        sums = sums.toarray()
+    across = sums.T
     leaf_variance = covariance.diagonal[count:, None]
     below = sums @ leaf_variance
     # The floor keeps two certain aggregates from contradicting each other.
     own = np.maximum(covariance.diagonal[:count, None], 1e-9 * below)
     movable = below > 0
     factor = covariance.factor(slice(count))
-    for rows in _chunks(count, len(base)):
-        part = across[rows.start - count : rows.stop - count]
-        touched, columns = np.unique(part.indices, return_inverse=True)
-        local = sparse.csr_array((part.data, columns, part.indptr), (part.shape[0], len(touched)))
-        factor[touched] -= local.T @ covariance.factor(rows)
+    for first in range(0, factor.shape[1], _STRIP):
+        strip = slice(first, first + _STRIP)
+        factor[:, strip] -= sums @ covariance.factor(slice(count, None), strip)
     factor *= movable
     inverse = movable / np.where(movable, own + below, 1)
     core = np.linalg.inv(np.eye(factor.shape[1]) + factor.T @ (inverse * factor))
 
+    coupling = (sums * leaf_variance.T) @ across if few_levels else None
+
     def multiply(x: Floats) -> Floats:
-        return np.asarray(own * x + sums @ (leaf_variance * (across @ x)) + factor @ (factor.T @ x))
+        coupled = sums @ (leaf_variance * (across @ x)) if coupling is None else coupling @ x
+        return np.asarray(own * x + coupled + factor @ (factor.T @ x))
 
     def precondition(x: Floats) -> Floats:
         """Woodbury's inverse of the diagonal plus the low-rank part."""

@@ -17,7 +17,7 @@ from millpond.forecasting.arrays import Floats, Integers
 from millpond.forecasting.charts import forecast_chart
 from millpond.forecasting.hierarchy import TOTAL
 from millpond.forecasting.packing import unpack
-from millpond.forecasting.stages.settle import OK
+from millpond.forecasting.stages.finish import OK
 
 if TYPE_CHECKING:
     from millpond.forecasting.result import Forecast
@@ -98,17 +98,14 @@ def _section(name: str, series: pa.Table, plan: Plan) -> dict[str, Any]:
     )
     kpi = _Kpi(series, plan, compared, sizes)
 
-    def level_name(keys: tuple[str, ...]) -> str:
-        return "/".join(layout.labels[layout.keys.index(key)] for key in keys) or TOTAL
-
     structures = layout.structures.values()
     tops = dict.fromkeys(
-        level_name(keys)
+        layout.level_name(keys)
         for each in structures
         for keys in each.levels
         if len(keys) == 1 or (keys and not each.totals)
     )
-    leaves = kpi.at(level_name(each.levels[-1]) for each in structures)
+    leaves = kpi.at(layout.level_name(each.levels[-1]) for each in structures)
     levels = [(level, rows) for level in list(tops)[:_TOP_LEVELS] if len(rows := kpi.at([level]))]
     moves = np.abs(compared[:, 1] - compared[:, 0]) * (sizes if ratio else 1)
     flagged = np.flatnonzero(pc.not_equal(series["status"], OK).to_numpy())

@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 
 from millpond.core.pages import in_notebook
 from millpond.core.tables import write_table
+from millpond.core.tables.threads import in_threads
 from millpond.forecasting import report, workbook
-from millpond.forecasting.ledger import COUNTS
+from millpond.forecasting.engines import slices
 from millpond.forecasting.packing import unpack
 from millpond.forecasting.periods import Days
 from millpond.forecasting.stages.plan import Plan
@@ -30,11 +31,15 @@ _WRITE_ROWS = 200_000
 
 @dataclass(frozen=True)
 class Forecast:
-    """Forecasts for every node. `accuracy` is the backtest's table by level, if one was run."""
+    """Forecasts for every node. `accuracy` is the backtest's table by level, if one was run.
+
+    `counts` say how many periods were taken as zero or as unknown, and how many rows were added up.
+    """
 
     plan: Plan
     engine: LocalEngine | SparkEngine
     settled: Any
+    counts: dict[str, int]
     accuracy: pa.Table | None = None
 
     @cached_property
@@ -62,11 +67,6 @@ class Forecast:
             dict.fromkeys(texts, pa.string()) | {"period": pa.date32()} | numbers | last
         )
 
-    @cached_property
-    def counts(self) -> dict[str, int]:
-        """How many periods were taken as zero or as unknown, and how many rows were added up."""
-        return {name: pc.sum(self.series[name]).as_py() for name in COUNTS}
-
     def notes(self) -> list[str]:
         """Say in sentences how the input was read."""
         calendar, counts = self.plan.calendar, self.counts
@@ -77,24 +77,24 @@ class Forecast:
             f"Absent periods taken as zero: {counts['zeros']:,}. "
             f"Unknown values filled in: {counts['unknowns']:,}. "
             f"Rows added to another of the same series and period: {counts['repeats']:,}.",
-            *(f"Left out: {what}." for what in calendar.left_out),
+            *calendar.notes,
         ]
+        if not (layout := self.plan.layout).time and layout.unused:
+            notes.append(f"Columns that were not used: {_some(layout.unused)}.")
         if len(missed):
-            shown = ", ".join(map(str, missed[:5])) + (", ..." if len(missed) > 5 else "")
-            notes.append(f"Missed loads, with no row at all, taken as unknown: {shown}.")
+            notes.append(f"Missed loads, with no row at all, taken as unknown: {_some(missed)}.")
         return notes
 
     def to_pandas(self) -> pd.DataFrame:
-        return self._rows().read_all().cast(self.schema).to_pandas(date_as_object=False)
+        return self._rows(plain=True).read_all().to_pandas(date_as_object=False)
 
     def write(self, destination: str | Path, *, name: str = "forecast") -> None:
         """Write .csv, .parquet, .xlsx, a Delta folder, or the table `name` of a database."""
         if str(destination).lower().endswith(".xlsx"):
             workbook.write(self, Path(destination))
-        elif str(destination).lower().endswith((".csv", ".csv.gz")):
-            write_table(self._rows(), destination)
         else:
-            write_table(self._rows().cast(self.schema), destination, name=name)
+            is_csv = str(destination).lower().endswith((".csv", ".csv.gz"))
+            write_table(self._rows(plain=not is_csv), destination, name=name)
 
     def report(self) -> str:
         return report.render(self)
@@ -107,13 +107,19 @@ class Forecast:
     def _repr_html_(self) -> str:
         return in_notebook(self.report())
 
-    def _rows(self) -> pa.RecordBatchReader:
-        step = max(_WRITE_ROWS // self.plan.calendar.horizon, 1)
-        parts = (self.series.slice(at, step) for at in range(0, len(self.series), step))
-        batches = (batch for part in parts for batch in _expand(part, self.plan).to_batches())
-        return pa.RecordBatchReader.from_batches(
-            _expand(self.series[:1], self.plan).schema, batches
-        )
+    def _rows(self, plain: bool) -> pa.RecordBatchReader:
+        """Stream the rows. Their texts are dictionaries, unless `plain`."""
+        schema = self.schema if plain else _expand(self.series[:1], self.plan).schema
+        parts = slices(self.series, max(_WRITE_ROWS // self.plan.calendar.horizon, 1))
+        tables = in_threads(lambda part: _expand(part, self.plan).cast(schema), parts)
+        batches = (batch for table in tables for batch in table.to_batches())
+        return pa.RecordBatchReader.from_batches(schema, batches)
+
+
+def _some(items: Any) -> str:
+    return ", ".join(map(str, items[:5])) + (
+        f" and {len(items) - 5:,} more" if len(items) > 5 else ""
+    )
 
 
 def _expand(series: pa.Table, plan: Plan) -> pa.Table:

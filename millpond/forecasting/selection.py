@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from millpond.core.tables.threads import in_threads
 from millpond.forecasting.adjustments import adjust_for_calendar
 from millpond.forecasting.arrays import Flags, Floats, Integers
 from millpond.forecasting.batch import Batch, Model
@@ -62,6 +63,10 @@ class Recipe:
             return self.models
         fixed = {INTERMITTENT: _SPARSE, SHORT: ("naive", "mean"), CONSTANT: ("naive",), DEAD: ()}
         return fixed.get(kind, PRESETS[self.preset])
+
+    def map[T, R](self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """Work in threads, unless a user's function is involved, which may not be safe in them."""
+        return map(work, items) if self.function else in_threads(work, items)
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,11 @@
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from millpond.core.errors import InputError
-from millpond.forecasting.hierarchy import build, parse_structure
+from millpond.forecasting.hierarchy import parse_structure, summing_matrix
 from millpond.forecasting.reconcile import reconcile
 from tests.support.forecasts import assert_coherent, ledger, near, run
 
@@ -14,9 +13,9 @@ from tests.support.forecasts import assert_coherent, ledger, near, run
 def problem(seed, leaves=30):
     """Return the sums of a random crossed hierarchy of unequal series, forecasts and errors."""
     random = np.random.default_rng(seed)
-    keys = np.unique(random.integers(0, 4, (leaves, 3)), axis=0).astype(str)
-    names = {name: name for name in "abc"}
-    sums = build(pa.table(list(keys.T), list(names)), parse_structure("a/b * c"), (), names).sums
+    keys = np.unique(random.integers(0, 4, (leaves, 4)), axis=0)
+    levels = parse_structure("a/b * c/d" if seed % 2 else "a * b * c * d").levels
+    sums = summing_matrix(dict(zip("abcd", keys.T, strict=True)), levels[:-1], len(keys))
     summing = np.vstack([sums.toarray(), np.eye(len(keys))])
     sizes = np.exp(random.normal(0, 2, (len(keys), 1)))
     errors = summing @ (sizes * (random.normal(size=(len(keys), 24)) + random.normal(size=24)))
@@ -38,7 +37,7 @@ def dense_covariance(errors, least=0):
 @settings(max_examples=25)
 @given(st.integers(0, 999), st.sampled_from(["mint-robust", "mint", "wls", "ols"]))
 def test_the_sparse_solver_matches_the_textbook_formula(seed, method):
-    sums, summing, base, errors = problem(seed)
+    sums, summing, base, errors = problem(seed, 5 + seed % 40)
     weights = {
         "mint": np.linalg.inv(dense_covariance(errors)),
         "mint-robust": np.linalg.inv(
@@ -117,6 +116,7 @@ def test_a_dead_product_moves_only_if_it_is_pinned_itself():
         ([("A", None, 1), ("A", None, 2)], "can't all hold"),
         ([("A", None, -5)], "never negative"),
         ([("C", None, 5)], "C on 2027-02-01 matches no series"),
+        ([("A", None, 0.05)], "looks like a percentage"),
         ([("A", None, None)], "has no value"),
     ],
 )
@@ -129,6 +129,9 @@ def test_impossible_pins_are_refused(pins, message):
     ("columns", "message"),
     [
         ({"period": ["2026-12-01"]}, "outside 2027-01-01 to 2027-06-01"),
+        ({"period": ["2027"]}, "'2027' is longer.*single month"),
+        ({"period": ["Q1 2027"]}, "single month"),
+        ({"firm": ["A"], "kpi": ["cost"]}, "'cost' can't be pinned"),
         ({"frim": ["A"]}, "'frim', which is no key"),
         ({"firm": ["C"]}, "firm that is empty or not in the data"),
     ],

@@ -107,9 +107,11 @@ def test_intervals_hold_their_share_after_reconciliation(level):
     [
         (SALES, {"hierarchy": "divison/product"}, "Did you mean 'division'"),
         (SALES, {"hierarchy": "division//product"}, "lacks a name"),
+        (SALES, {"hierarchy": "division,product"}, "Nest keys with /"),
         (SALES, {"hierarchy": "region * region"}, "named twice"),
         (SALES, {"hierarchy": "region", "keys": "product"}, "not both"),
         (SALES, {"hierarchy": {"North": "product"}, "by": "region"}, "No hierarchy.*'East'"),
+        (SALES, {"hierarchy": {"Nrth": "product", "": "division"}, "by": "region"}, "'North'"),
         (SALES, {"hierarchy": " * ".join("abcdefghij")}, "over 512 levels"),
         (SALES, {"keys": "date"}, "only one of"),
         (SALES, {"horizon": 0}, "horizon"),
@@ -183,8 +185,18 @@ WIDE = SALES.pivot(index=KEYS, columns="date", values="value").rename(columns=st
             pd.DataFrame({"date": months(20).tz_localize("Asia/Tokyo"), "value": 1.0}),
             {"timezone": "Asia/Tokyo"},
         ),
+        (
+            SALES.assign(
+                year=[day.year for day in SALES.date], month=[day.month for day in SALES.date]
+            ),
+            {
+                "time": "year,month",
+                "by": "region",
+                "hierarchy": {"East": "division", "": "product * division"},
+            },
+        ),
     ],
-    ids=["crossed", "companies", "wide", "lone"],
+    ids=["crossed", "companies", "wide", "lone", "structures"],
 )
 def test_both_engines_agree(spark, table, options):
     local = run(table, **options)
@@ -194,6 +206,25 @@ def test_both_engines_agree(spark, table, options):
     assert remote.table.count() == len(local.table)
     if local.accuracy:
         pd.testing.assert_frame_equal(remote.accuracy.to_pandas(), local.accuracy.to_pandas())
+
+
+def test_a_result_too_large_for_one_job_is_fetched_whole_and_in_order(spark, monkeypatch):
+    monkeypatch.setattr("millpond.forecasting.engines.spark._FETCH_BYTES", 20_000)
+    remote = run(spark.createDataFrame(pa.Table.from_pandas(SALES)), hierarchy=HIERARCHY)
+    local = run(SALES, hierarchy=HIERARCHY)
+    pd.testing.assert_frame_equal(remote.to_pandas(), local.to_pandas(), rtol=1e-7)
+
+
+def test_the_result_does_not_depend_on_how_leaves_are_batched(monkeypatch):
+    whole = run(SALES, hierarchy=HIERARCHY).to_pandas()
+    monkeypatch.setattr("millpond.forecasting.engines.local.batch_rows", lambda _: 1)
+    pd.testing.assert_frame_equal(run(SALES, hierarchy=HIERARCHY).to_pandas(), whole, rtol=1e-7)
+
+
+def test_spark_finds_subtotals_in_a_column_that_is_no_key(spark):
+    rows = pa.Table.from_pandas(pd.concat([SALES, SALES.assign(region="Total")]))
+    with pytest.raises(InputError, match="region 'Total' hold the sum"):
+        run(spark.createDataFrame(rows), hierarchy="division")
 
 
 def test_a_mistake_found_in_a_spark_task_is_still_a_clear_error(spark):

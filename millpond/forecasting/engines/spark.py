@@ -1,13 +1,11 @@
-"""Forecasting a Spark DataFrame. Series are fitted in Arrow batches, and each independent
-hierarchy is summed and reconciled by one task."""
+"""Forecasting a Spark DataFrame in Arrow batches. Only reconciliation takes a task a hierarchy."""
 
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial, reduce
 from itertools import groupby
-from operator import or_
-from typing import Any
+from operator import add
 
 import numpy as np
 import pyarrow as pa
@@ -20,153 +18,173 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from threadpoolctl import threadpool_limits
 
 from millpond.core.errors import InputError
+from millpond.core.tables.spark import column, with_parsed
 from millpond.forecasting import ledger
-from millpond.forecasting.arrays import Integers
-from millpond.forecasting.engines import Progress, sample_size, split_groups, taught
-from millpond.forecasting.layout import Layout
-from millpond.forecasting.periods import Days
-from millpond.forecasting.stages.assemble import assemble
+from millpond.forecasting.dating import Activity
+from millpond.forecasting.engines import (
+    Progress,
+    Step,
+    in_order,
+    sample_size,
+    slices,
+    split_groups,
+    taught,
+)
+from millpond.forecasting.layout import BLANK, Layout, Reading
+from millpond.forecasting.stages.assemble import add_up, assemble
+from millpond.forecasting.stages.checks import TELLING, check_unused
+from millpond.forecasting.stages.finish import finish
 from millpond.forecasting.stages.fit import batch_rows, fit_nodes
-from millpond.forecasting.stages.plan import Plan
+from millpond.forecasting.stages.plan import RECONCILED, SETTLED, SURVEYED, Plan
 from millpond.forecasting.stages.settle import settle
 
-type Step = Callable[[pa.Table], pa.Table]
-type Batches = Iterator[pa.RecordBatch]
+type Tables = Iterator[pa.Table]
 
-# What one task fits, and what is brought to the driver at once, in bytes of history.
-_TASK_BYTES = 16 << 20
-_FETCH_BYTES = 256 << 20
+# What is brought to the driver at once: half of Spark's default limit on a job's results.
+_FETCH_BYTES = 512 << 20
 _NUMERIC = re.compile(r"(tiny|small|big)?int|float|double|decimal.*|boolean|void")
 
 
 class SparkEngine:
     """Has the methods of `LocalEngine`. Each stage's output is kept on the executors' disks."""
 
-    def __init__(
-        self, frame: DataFrame, layout: Layout, timezone: str | None, day_first: bool | None
-    ) -> None:
-        self._layout, types = layout, dict(frame.dtypes)
-        keys = [
-            F.coalesce(
-                F.nullif(F.trim(_column(key).cast("string")), F.lit("")), F.lit(ledger.BLANK)
-            ).alias(slot)
-            for key, slot in zip(layout.keys, layout.slots, strict=True)
-        ]
-        amounts = []
+    def __init__(self, frame: DataFrame, layout: Layout) -> None:
+        self._layout, types, reading = layout, dict(frame.dtypes), layout.reading
+        keys, amounts = _keys(layout), []
         for place, name in enumerate(layout.columns):
-            amount = _column(name).cast("double")
+            amount = column(name).cast("double")
             if not _NUMERIC.fullmatch(types[name]):
-                frame = _parsed(frame, name, partial(_read_amounts, name=name, to=f"_v{place}"))
-                amount = F.col(f"_v{place}")
+                read = partial(_read_amounts, name=name, reading=reading, to=f"_v{place}")
+                frame, amount = with_parsed(frame, name, read), F.col(f"_v{place}")
             amounts.append(F.nanvl(amount, F.lit(None)))
+        _check_unused(frame, layout, amounts)
         if layout.time is None:
             days = F.array(*(F.lit(int(day.astype(np.int64))) for day in layout.headers))
             cells = F.inline(F.arrays_zip(days.alias("day"), F.array(*amounts).alias("v0")))
             self._rows = frame.select(*keys, cells, F.lit(0).alias("second"))
             return
-        if types[layout.time] in ("timestamp", "timestamp_ntz", "date"):
-            clock = _column(layout.time).cast("timestamp_ntz")
-            if timezone and types[layout.time] == "timestamp":
-                clock = F.convert_timezone(None, F.lit(timezone), clock)
-            day, second = (
-                F.unix_date(clock.cast("date")),
-                F.hour(clock) * 3600 + F.minute(clock) * 60,
-            )
+        if types[layout.time] == "date":
+            day, second = F.unix_date(column(layout.time)), F.lit(0)
+        elif types[layout.time] in ("timestamp", "timestamp_ntz"):
+            clock = column(layout.time).cast("timestamp_ntz")
+            if reading.timezone and types[layout.time] == "timestamp":
+                clock = F.convert_timezone(None, F.lit(reading.timezone), clock)
+            day = F.unix_date(clock.cast("date"))
+            second = F.hour(clock) * 3600 + F.minute(clock) * 60
         else:
-            read = partial(_read_days, name=layout.time, timezone=timezone, day_first=day_first)
-            frame, day, second = _parsed(frame, layout.time, read), F.col("_day"), F.col("_second")
+            read = partial(_read_days, name=layout.time, reading=reading)
+            frame = with_parsed(frame, layout.time, read)
+            day, second = F.col("_day"), F.col("_second")
         values = [amount.alias(f"v{place}") for place, amount in enumerate(amounts)]
         self._rows = frame.select(*keys, day.alias("day"), second.alias("second"), *values)
 
-    def days(self) -> tuple[Days, Integers]:
-        places = range(len(self._layout.measures))
-        filled = reduce(or_, (F.col(f"v{place}").isNotNull() for place in places))
-        summary = self._rows.groupBy("day").agg(F.max("second"), F.max(filled))
-        days, seconds, used = summary.toArrow().columns
+    def activity(self) -> Activity:
+        names = [f"v{place}" for place in range(len(self._layout.measures))]
+        numbers = reduce(add, map(F.count, names))
+        sizes = reduce(add, (F.zeroifnull(F.sum(F.abs(name))) for name in names))
+        summary = self._rows.groupBy("day").agg(F.max("second"), numbers, sizes)
+        days, *facts = summary.toArrow().columns
         if days.null_count:
             raise ledger.no_time(self._layout.time)
-        return ledger.distinct_days(
-            days.to_numpy().astype("M8[D]"), seconds.to_numpy(), used.to_numpy()
-        )
+        return ledger.by_day(days.to_numpy().astype("M8[D]"), *(each.to_numpy() for each in facts))
 
-    def post(self, plan: Plan) -> None:
+    def post(self, plan: Plan) -> pa.Table:
         names = [f"v{place}" for place in range(len(plan.layout.measures))]
         cells = F.collect_list(F.struct("day", *names)).alias("cells")
         grouped = self._rows.groupBy(*plan.layout.slots).agg(cells)
-        self._leaves = self.expand(grouped, partial(_post, plan=plan), plan.schema("ledger"))
+        self._leaves = _kept(self.expand(grouped, partial(_post, plan=plan), plan.schema("ledger")))
+        return _fetch(self._leaves.select(*plan.layout.slots, *SURVEYED))
 
     def run(self, plan: Plan, progress: Progress) -> DataFrame:
-        with _users_errors():
-            progress("Cleaning and summing")
-            order, stage = plan.layout.slots[len(plan.layout.by) :], partial(assemble, plan=plan)
-            nodes = _by_hierarchy(self._leaves, order, stage, plan.layout, plan.schema("assemble"))
-            progress("Learning from a sample")
-            sample = nodes.orderBy("lot").limit(sample_size(plan)).select("history").toArrow()
-            with threadpool_limits(1):
-                plan = taught(plan, sample)
-            count = nodes.count()
-            progress(f"Forecasting and reconciling {count:,} series")
-            tasks = (
-                count // 16
-                if plan.recipe.function
-                else count * plan.calendar.length * 8 // _TASK_BYTES
-            )
-            spread = nodes.repartition(min(max(tasks, 2), 2_000), "lot")
-            fitted = self.expand(spread, partial(_fit, plan=plan), plan.schema("fit"))
-            stage = partial(settle, plan=plan)
-            return _by_hierarchy(fitted, ["row"], stage, plan.layout, plan.schema("settle"))
+        progress("Cleaning and summing")
+        layout, schema = plan.layout, plan.schema("assemble")
+        nodes = _kept(self.expand(self._leaves, partial(_assemble, plan=plan), schema))
+        if layout.totals:
+            parts = nodes.where("NOT leaf").repartition(*layout.slots)
+            aggregates = _kept(_map(parts, partial(_add_up, plan=plan), schema))
+            nodes = nodes.where("leaf").union(aggregates)
+        progress("Learning from a sample")
+        sample = nodes.orderBy("lot").limit(sample_size(plan)).select("history").toArrow()
+        with threadpool_limits(1):
+            plan = taught(plan, sample)
+        progress("Forecasting")
+        if plan.recipe.function:  # It may take seconds a series.
+            nodes = nodes.repartition(min(max(nodes.count() // 16, 2), 2_000), "lot")
+        nodes = self.expand(nodes, partial(_fit, plan=plan), plan.schema("fit"))
+        if plan.settles:
+            nodes = _kept(nodes.withColumn("id", F.monotonically_increasing_id()))
+            progress("Reconciling")
+            needed, by = nodes.select(*layout.slots, *RECONCILED), layout.by_slots
+            groups = needed.repartition(*by).sortWithinPartitions(*by) if by else needed.coalesce(1)
+            settled = _map(groups, partial(_settle, plan=plan), SETTLED)
+            nodes = nodes.drop("mean", "doubt", "errors").join(settled.hint("merge"), "id", "inner")
+        return _kept(self.expand(nodes, partial(finish, plan=plan), plan.schema("finish")))
 
     def collect(self, series: DataFrame) -> pa.Table:
-        """Fetch the series in slices, each well under the driver's limit on results."""
-        width = F.sum(F.length("actuals") + 3 * F.length("forecast"))
-        size, last = series.agg(width, F.max("row")).collect()[0]
-        step = last // (size // _FETCH_BYTES + 1) + 1
-        order = [
-            (name, "ascending") for name in (*self._layout.slots[: len(self._layout.by)], "row")
-        ]
-        parts = [
-            series.where(F.col("row").between(first, first + step - 1)).toArrow().sort_by(order)
-            for first in range(0, last + 1, step)
-        ]
-        whole = pa.concat_tables(parts)
-        return whole.sort_by(order) if self._layout.by else whole
-
-    def total(self, series: DataFrame, column: str) -> int:
-        return int(series.agg(F.sum(column)).collect()[0][0])
+        return in_order(_fetch(series), self._layout)
 
     def expand(self, series: DataFrame, function: Step, schema: pa.Schema) -> DataFrame:
-        def each(batches: Batches) -> Batches:
-            with threadpool_limits(1):
-                for batch in filter(len, batches):
-                    yield from function(pa.table(batch)).cast(schema).to_batches()
-
-        return series.mapInArrow(each, from_arrow_schema(schema))
+        return _map(series, partial(map, function), schema)
 
 
-def _column(name: str) -> Column:
-    return F.col("`" + name.replace("`", "``") + "`")
+def _map(frame: DataFrame, stage: Callable[[Tables], Tables], schema: pa.Schema) -> DataFrame:
+    """Call a stage with the batches of each partition."""
+
+    def each(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        with threadpool_limits(1):
+            for table in stage(map(pa.table, filter(len, batches))):
+                yield from table.cast(schema).to_batches(10_000)
+        pa.default_memory_pool().release_unused()
+
+    return frame.mapInArrow(each, from_arrow_schema(schema))
 
 
-def _parsed(
-    frame: DataFrame, name: str, parse: Callable[[pa.ChunkedArray], dict[str, Any]]
-) -> DataFrame:
-    """Parse a column's distinct values here, by the reader's rules, and join the results back."""
-    written = frame.select(_column(name)).distinct().toArrow()[0]
-    lookup = frame.sparkSession.createDataFrame(pa.table({"_written": written, **parse(written)}))
-    return frame.join(F.broadcast(lookup), _column(name) == F.col("_written"), "left").drop(
-        "_written"
-    )
+def _kept(frame: DataFrame) -> DataFrame:
+    with _users_errors():
+        return frame.localCheckpoint(storageLevel=StorageLevel.DISK_ONLY)
 
 
-def _read_amounts(written: pa.ChunkedArray, name: str, to: str) -> dict[str, Any]:
-    return {to: ledger.read_amounts(written, name)}
+def _fetch(frame: DataFrame) -> pa.Table:
+    """Bring kept rows to the driver, in no order, in as many jobs as their size needs."""
+    texts = [name for name, kind in frame.dtypes if kind in ("string", "binary")]
+    widths = (F.zeroifnull(F.octet_length(name)) for name in texts)
+    size = frame.agg(F.sum(reduce(add, widths, F.lit(8 * len(frame.columns))))).collect()[0][0]
+    jobs = size // _FETCH_BYTES + 1
+    share = F.monotonically_increasing_id() % jobs
+    return pa.concat_tables(frame.where(share == job).toArrow() for job in range(jobs))
 
 
-def _read_days(
-    written: pa.ChunkedArray, name: str, timezone: str | None, day_first: bool | None
-) -> dict[str, Any]:
-    days, seconds = ledger.read_days(written, name, timezone, day_first)
-    return {"_day": days.astype(np.int32), "_second": seconds}
+def _keys(layout: Layout) -> list[Column]:
+    """Return the keys as `ledger.find_leaves` reads them."""
+    spaces = F.lit(" \t\n\r\xa0")
+    texts = [F.trim(column(key).cast("string"), spaces) for key in layout.keys]
+    keys = [F.coalesce(F.nullif(text, F.lit("")), F.lit(BLANK)) for text in texts]
+    for place, slot in enumerate(layout.slots):
+        usual, exceptions = layout.users_of(slot)
+        if exceptions:
+            keys[place] = F.when(keys[0].isin(exceptions) != usual, keys[place])
+    return [key.alias(slot) for key, slot in zip(keys, layout.slots, strict=True)]
+
+
+def _check_unused(frame: DataFrame, layout: Layout, amounts: list[Column]) -> None:
+    names = [name for name, kind in frame.dtypes if name in layout.unused and kind == "string"]
+    if not names:
+        return
+    labels = (F.when(~each.rlike(TELLING), "").otherwise(each) for each in map(column, names))
+    amount = F.aggregate(F.array(*map(F.zeroifnull, amounts)), F.lit(0.0), add)
+    cells = frame.select(F.posexplode(F.array(*labels)), amount.alias("amount"))
+    sums = cells.groupBy("pos", "col").sum("amount").collect()
+    for place, name in enumerate(names):
+        check_unused(name, {label: total for pos, label, total in sums if pos == place}, layout)
+
+
+def _read_amounts(written: pa.ChunkedArray, name: str, reading: Reading, to: str) -> pa.Table:
+    return pa.table({to: ledger.read_amounts(written, name, reading)})
+
+
+def _read_days(written: pa.ChunkedArray, name: str, reading: Reading) -> pa.Table:
+    days, seconds = ledger.read_days(written, name, reading)
+    return pa.table({"_day": days.astype(np.int32), "_second": seconds})
 
 
 def _post(grouped: pa.Table, plan: Plan) -> pa.Table:
@@ -174,38 +192,28 @@ def _post(grouped: pa.Table, plan: Plan) -> pa.Table:
     days, *amounts = (each.to_numpy(zero_copy_only=False) for each in cells.flatten().flatten())
     leaf = np.arange(len(cells)).repeat(pc.list_value_length(cells))
     period = plan.calendar.locate(days.astype("M8[D]"))
-    return ledger.post(
-        grouped.select(plan.layout.slots), leaf, period, amounts, plan.layout, plan.calendar
-    )
+    return ledger.post(grouped.select(plan.layout.slots), leaf, period, amounts, plan)
+
+
+def _assemble(leaves: pa.Table, plan: Plan) -> pa.Table:
+    return pa.concat_tables(assemble(leaves, plan))
+
+
+def _add_up(batches: Tables, plan: Plan) -> Tables:
+    if parts := list(batches):
+        yield add_up(pa.concat_tables(parts), plan)
 
 
 def _fit(nodes: pa.Table, plan: Plan) -> pa.Table:
-    size = batch_rows(plan)
-    return pa.concat_tables(
-        fit_nodes(nodes.slice(at, size), plan) for at in range(0, len(nodes), size)
-    )
+    return pa.concat_tables(fit_nodes(rows, plan) for rows in slices(nodes, batch_rows(plan)))
 
 
-def _by_hierarchy(
-    rows: DataFrame, order: list[str], stage: Step, layout: Layout, schema: pa.Schema
-) -> DataFrame:
-    """Call a stage once for each hierarchy, and keep the result.
-
-    Spark puts the rows in order, as it can spill to disk where the task would need a copy.
-    """
-    by = layout.slots[: len(layout.by)]
-
-    def each(batches: Batches) -> Batches:
-        pieces = (piece for batch in batches for piece in split_groups(pa.table(batch), layout))
-        with threadpool_limits(1):
-            for _, group in groupby(pieces, lambda piece: piece.select(by)[:1].to_pylist()):
-                yield from stage(pa.concat_tables(group)).to_batches(10_000)
-        pa.default_memory_pool().release_unused()
-
-    gathered = rows.repartition(*by) if by else rows.repartition(1)
-    ordered = gathered.sortWithinPartitions(*by, *order) if by or order else gathered
-    result = ordered.mapInArrow(each, from_arrow_schema(schema))
-    return result.localCheckpoint(storageLevel=StorageLevel.DISK_ONLY)
+def _settle(batches: Tables, plan: Plan) -> Tables:
+    """Settle each hierarchy of a partition that is in the order of its `by` keys."""
+    by = plan.layout.by_slots
+    pieces = (piece for batch in batches for piece in split_groups(batch, plan.layout))
+    for _, group in groupby(pieces, lambda piece: [piece[slot][0].as_py() for slot in by]):
+        yield settle(pa.concat_tables(group), plan)
 
 
 @contextmanager

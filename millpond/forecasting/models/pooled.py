@@ -1,6 +1,5 @@
 """Models on lags that are trained once, across many series, and then forecast each of them."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -74,7 +73,6 @@ def linear(features: Floats, targets: Floats) -> Predictor:
 
 def neural(features: Floats, targets: Floats) -> Predictor:
     """A neural network that corrects the linear model."""
-    from sklearn.exceptions import ConvergenceWarning
     from sklearn.neural_network import MLPRegressor
 
     straight = linear(features, targets)
@@ -87,8 +85,7 @@ def neural(features: Floats, targets: Floats) -> Predictor:
         learning_rate_init=0.002,
         random_state=0,
     )
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        network.fit(np.arcsinh(features), np.clip(errors / size, -2, 2).squeeze())
+    network.fit(np.arcsinh(features), np.clip(errors / size, -2, 2).squeeze())
     return lambda rows: (
         straight(rows) + size * network.predict(np.arcsinh(rows)).reshape(len(rows), -1)
     )

@@ -1,4 +1,5 @@
 """The steps of a run, each from Arrow to Arrow. The local and the Spark engine both call these.
 
-`assemble` and `settle` take one whole hierarchy; `fit_nodes` takes any batch of rows.
+A row is a node, with all its measures. Only `settle` needs a whole hierarchy at once, and it sees
+few of the columns. The others take any batch of rows.
 """

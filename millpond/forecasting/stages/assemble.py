@@ -1,118 +1,107 @@
-"""From the leaves of a hierarchy to the histories of all its nodes."""
+"""From leaves to the histories of all nodes."""
 
 from __future__ import annotations
 
 import zlib
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy import sparse
 
-from millpond.forecasting import cleaning, hierarchy
-from millpond.forecasting.arrays import Floats
-from millpond.forecasting.hierarchy import Hierarchy, Structure
-from millpond.forecasting.layout import ANY, Layout
-from millpond.forecasting.ledger import COUNTS
+from millpond.forecasting import cleaning
+from millpond.forecasting.arrays import Floats, Integers
+from millpond.forecasting.hierarchy import key_codes, summing_matrix
 from millpond.forecasting.packing import pack, unpack
 from millpond.forecasting.periods import DAILY
-from millpond.forecasting.stages.checks import refuse_respelled_keys, refuse_subtotals
 from millpond.forecasting.stages.plan import Plan
 
+# A node's `repairs` are places in this list.
+REPAIRS = (
+    "",
+    "unknown values filled",
+    "outlier replaced",
+    "unknown values filled; outlier replaced",
+)
 
-def assemble(leaves: pa.Table, plan: Plan) -> pa.Table:
-    """Clean one hierarchy's leaves and sum them. Return a row for each measure and node.
+
+def assemble(leaves: pa.Table, plan: Plan) -> list[pa.Table]:
+    """Return these leaves cleaned, and then their part of the aggregates above them.
 
     Cleaning comes first, so that a gap or a typing error never reaches a total. `actuals` are as
     given; in a backtest they run on through the hidden periods.
     """
     layout, calendar = plan.layout, plan.calendar
-    leaves = _distinct_leaves(leaves, layout)
-    tree = hierarchy_of(leaves, layout)
-    values = unpack(leaves["values"]).reshape(len(leaves), len(layout.measures), -1)
-    counts = {name: np.pad(leaves[name].to_numpy(), (tree.aggregates, 0)) for name in COUNTS}
+    values = plan.unpack(leaves["values"])
+    actuals = values[:, :, 0 if plan.backtest else -plan.recent :].copy()
+    history = np.ascontiguousarray(values[:, :, : calendar.length])
     holidays = np.zeros(calendar.length, bool)
     if calendar.frequency == DAILY and calendar.workdays is not None:
         holidays = calendar.workdays[: calendar.length] == 0
-    refuse_respelled_keys(leaves, layout, values[:, 0])
-    if tree.aggregates:
-        refuse_subtotals(leaves, layout, values[:, 0])
-    tables = []
-    for measure in range(len(layout.measures)):
-        actuals = _with_sums(tree, values[:, measure, 0 if plan.backtest else -plan.recent :])
-        history = np.ascontiguousarray(values[:, measure, : calendar.length])
-        gappy, spiky = cleaning.clean(history, calendar.frequency, holidays)
-        notes = [
-            "",
-            "unknown values filled",
-            "outlier replaced",
-            "unknown values filled; outlier replaced",
-        ]
-        history = _with_sums(tree, history)
-        columns = {
-            **{name: count * (measure == 0) for name, count in counts.items()},
-            "row": np.arange(len(history), dtype=np.int32) + measure * len(history),
-            "status": pa.array(notes).take(np.pad(gappy + 2 * spiky, (tree.aggregates, 0))),
-            "actuals": pack(actuals),
-            "history": pack(history),
-            "lot": _lots(tree.nodes, layout, measure),
-        }
-        tables.append(plan.table("assemble", tree.nodes, **columns))
-    return pa.concat_tables(tables)
-
-
-def _structure(rows: pa.Table, layout: Layout) -> tuple[Structure, dict[str, str]]:
-    structure = layout.structure_of(rows["k0"][0].as_py() if layout.by else ANY)
-    return structure, dict(zip(layout.keys, layout.slots, strict=True))
-
-
-def _distinct_leaves(leaves: pa.Table, layout: Layout) -> pa.Table:
-    """Sort the leaves, and add together those that differ only in keys of other structures."""
-    structure, slot_of = _structure(leaves, layout)
-    codes = [hierarchy.sorted_codes(leaves[slot_of[key]]) for key in structure.keys]
-    leaf = hierarchy.combine(codes, len(leaves))
-    if (np.diff(leaf) > 0).all():
-        return leaves
-    leaves = leaves.take(np.argsort(leaf, kind="stable"))
-    firsts = np.flatnonzero(np.diff(np.sort(leaf), prepend=-1))
-    if len(firsts) == len(leaves):
-        return leaves
-    values = unpack(leaves["values"])
-    summed = np.add.reduceat(np.nan_to_num(values), firsts)
-    summed[np.logical_and.reduceat(np.isnan(values), firsts)] = np.nan
-    return leaves.take(firsts).drop_columns("values").append_column("values", pack(summed))
-
-
-def hierarchy_of(leaves: pa.Table, layout: Layout) -> Hierarchy:
-    structure, slot_of = _structure(leaves, layout)
-    chains = tuple(tuple(slot_of[key] for key in chain) for chain in structure.chains)
-    names = dict(zip(layout.slots, layout.labels, strict=True))
-    fixed = tuple(layout.slots[: len(layout.by)])
-    return hierarchy.build(
-        leaves.select(layout.slots), replace(structure, chains=chains), fixed, names
+    gappy, spiky = cleaning.clean(
+        history.reshape(-1, calendar.length), calendar.frequency, holidays
     )
+    keys, depth, parts = leaves.select(layout.slots), np.zeros(len(leaves), np.int32), []
+    for structure, rows in layout.by_structure(keys):
+        *above, depth[rows] = layout.depths(structure)
+        if not above:
+            continue
+        own = keys.take(rows)
+        levels = [(*layout.by_slots, *layout.levels[each]) for each in above]
+        sums = summing_matrix(key_codes(own, layout.slots), levels, len(rows))
+        level, firsts = sums.indptr[:-1] // len(rows), own.take(sums.indices[sums.indptr[:-1]])
+        named = {
+            slot: pc.if_else(np.array([slot in each for each in levels])[level], firsts[slot], None)
+            for slot in layout.slots
+        }
+        summed = _sum(sums, actuals[rows]), _sum(sums, history[rows])
+        parts.append(_nodes(pa.table(named), np.array(above)[level], *summed, plan))
+    repairs = (gappy + 2 * spiky).astype(np.uint8).reshape(len(leaves), -1)
+    return [_nodes(keys, depth, actuals, history, plan, repairs), *parts]
 
 
-def _with_sums(tree: Hierarchy, leaves: Floats) -> Floats:
-    """Put the aggregates above the leaves. One is NaN only where all of its leaves are."""
-    if not tree.aggregates:
-        return leaves.copy()
-    nodes = np.empty((tree.aggregates + len(leaves), leaves.shape[1]))
-    nodes[tree.aggregates :] = leaves
-    for first in range(0, leaves.shape[1], 16):  # In strips, to keep the copies small.
-        strip = leaves[:, first : first + 16]
-        unknown = np.isnan(strip)
-        sums = tree.sums @ np.where(unknown, 0, strip)
-        if unknown.any():
-            sums[tree.sums @ (1.0 - unknown) == 0] = np.nan
-        nodes[: tree.aggregates, first : first + 16] = sums
-    return nodes
+def add_up(parts: pa.Table, plan: Plan) -> pa.Table:
+    """Join the parts that `assemble` gave. All parts of an aggregate must be among them."""
+    slots = plan.layout.slots
+    sums = summing_matrix(key_codes(parts, slots), [slots], len(parts))
+    firsts = parts.select([*slots, "depth"]).take(sums.indices[sums.indptr[:-1]])
+    actuals, history = (_sum(sums, unpack(parts[name])) for name in ("actuals", "history"))
+    return _nodes(firsts, firsts["depth"].to_numpy(), actuals, history, plan)
 
 
-def _lots(nodes: pa.Table, layout: Layout, measure: int) -> np.ndarray:
+def _nodes(
+    keys: pa.Table,
+    depth: Integers,
+    actuals: Floats,
+    history: Floats,
+    plan: Plan,
+    repairs: Integers | None = None,
+) -> pa.Table:
+    """Return rows for nodes. Only leaves have `repairs`."""
+    none = np.zeros((len(depth), len(plan.layout.measures)), np.uint8)
+    columns = {
+        "depth": depth.astype(np.int32),
+        "leaf": np.full(len(depth), repairs is not None),
+        "lot": _lots(keys, plan.layout.slots, len(depth)),
+        "repairs": pack(none if repairs is None else repairs),
+    }
+    return plan.table("assemble", keys, **columns, actuals=pack(actuals), history=pack(history))
+
+
+def _sum(sums: sparse.csr_array, values: Floats) -> Floats:
+    """A sum is NaN only where all of its terms are."""
+    values = values.reshape(len(values), -1)
+    unknown = np.isnan(values)
+    totals: Floats = sums @ np.where(unknown, 0, values)
+    if unknown.any():
+        totals[sums @ ~unknown == 0] = np.nan
+    return totals
+
+
+def _lots(nodes: pa.Table, slots: list[str], count: int) -> Integers:
     """Draw a lot for each node from its keys alone, so that both engines take the same sample."""
-    lots = np.full(len(nodes), measure, np.uint64)
-    for slot in layout.slots:
+    lots = np.zeros(count, np.uint64)
+    for slot in slots:
         encoded = pc.dictionary_encode(pc.fill_null(nodes[slot], "")).combine_chunks()
         hashes = [zlib.crc32(text.encode()) for text in encoded.dictionary.to_pylist()]
         lots ^= np.array(hashes, np.uint64)[encoded.indices.to_numpy()]
