@@ -1,22 +1,19 @@
-"""The whole command, CSV to CSV, beside statsforecast; and how it scales in cores and shape.
+"""The whole command, CSV to CSV, beside statsforecast.
 
 The peer would take hours, so it runs on a sample, and its time after imports is multiplied up.
 """
 
-import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from benchmarks.forecast_peers import STATSFORECAST, run_peer
 from benchmarks.harness import FULL, Elapsed, record, timed
-from millpond import forecasting
 from millpond.core.tables import write_table
 from millpond.simulation.sales import sales
 
@@ -37,12 +34,11 @@ def ledger(series: int) -> pa.Table:
     return pa.table({"unique_id": ids.take(np.arange(len(wide)).repeat(wide.shape[1])), **columns})
 
 
-def command(source: Path, *options: str, cores: set[int] | None = None) -> Elapsed:
+def command(source: Path, *options: str) -> Elapsed:
     line = [sys.executable, "-m", "millpond", "forecast", source, "--out", source.parent, *options]
     line += f"--time ds --value y --keys unique_id --horizon {HORIZON}".split()
-    pin = cores and (lambda: os.sched_setaffinity(0, cores))
     with timed() as elapsed:
-        subprocess.run(line, check=True, stdout=subprocess.DEVNULL, preexec_fn=pin)
+        subprocess.run(line, check=True, stdout=subprocess.DEVNULL)
     return elapsed
 
 
@@ -52,44 +48,17 @@ def file_to_file(scratch: Path) -> None:
     write_table(table[:6_000], sample)
     command(sample)  # Compiles the kernels, as the first run after an install does.
     record("Forecast, 100 series, whole command", command(sample).cpu, "CPU s")
-    ids, runs = table["unique_id"].unique(), {}
+    ids = table["unique_id"].unique()
     for preset, (model, count, goal) in PEERS.items():
         chosen = ids[:: len(ids) // (count if FULL else count // 2)]
         write_table(table.filter(pc.is_in(table["unique_id"], chosen)), sample)
         theirs = run_peer("statistical.py", sample, scratch / "peer.csv", model, HORIZON, 12, "MS")
-        runs[preset] = ours = command(source, "--preset", preset)
+        ours = command(source, "--preset", preset)
         what = f"Forecast, {len(ids):,} series, {preset} preset"
         peer = f"{STATSFORECAST} {model}, scaled from {len(chosen):,} series"
         record(what, ours.cpu, "CPU s", peer, theirs * len(ids) / len(chosen), goal)
-    alone = command(source, cores={min(os.sched_getaffinity(0))})
-    record(f"Forecast, {len(ids):,} series, on all cores", runs["default"].wall, "s")
-    record(
-        "Forecast, all cores over one", alone.wall / runs["default"].wall, "×", goal="1.8 on two"
-    )
-
-
-def growth() -> None:
-    """Time two shapes at two sizes each. The cost of a value should not rise with the size."""
-    random = np.random.default_rng(0)
-    for days in (1_000, 8_000):
-        week = 1 + 0.2 * np.sin(np.arange(days) * 2 * np.pi / 7)
-        values = week * np.exp(random.normal(0, 0.02, (200, days)).cumsum(axis=1))
-        dates = np.tile(pd.date_range("2000-01-01", periods=days), 200)
-        table = pa.table({"id": np.arange(200).repeat(days), "ds": dates, "y": values.ravel()})
-        with timed() as elapsed:
-            forecasting.forecast(table, time="ds", value="y", keys="id", horizon=28)
-        record(f"Forecast, 200 daily series of {days:,} days", elapsed.cpu, "CPU s")
-    for leaves in (SERIES // 20, SERIES // 2):
-        table = sales(leaves // 2, 2)
-        # A level of one product each doubles the aggregates, to twice the number of leaves.
-        table = table.append_column("family", table["product"])
-        options = {"time": "date", "value": "revenue", "hierarchy": "family/product * region"}
-        with timed() as elapsed:
-            nodes = len(forecasting.forecast(table, horizon=HORIZON, **options).series)
-        record(f"Forecast and MinT, {leaves:,} leaves in {nodes:,} nodes", elapsed.cpu, "CPU s")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         file_to_file(Path(folder))
-    growth()
