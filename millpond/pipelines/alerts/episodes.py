@@ -4,14 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from millpond.pipelines.conditions import instant, one_of
-from millpond.pipelines.files.versions import rows_of
 from millpond.pipelines.load import Load
+from millpond.pipelines.lookup import Row, rows_where
 from millpond.pipelines.tables.alerts import ALERTS
-
-type Row = dict[str, Any]
 
 # The longest break within an episode: a day's last reading may run on into the next day's first.
 _REACH_US = 2 * 86_400_000_000
@@ -64,9 +62,7 @@ def alert(subject: Subject, start: int, end: int | None, count: int, message: st
 
 
 def stored_alerts(load: Load, where: str) -> list[Row]:
-    if not load.lake.exists(ALERTS):
-        return []
-    return rows_of(load.lake.read(ALERTS).where(where).toArrow())
+    return rows_where(load.lake, ALERTS, where)
 
 
 def episodes(events: Iterable[Event], quiet_us: float) -> list[list[Event]]:

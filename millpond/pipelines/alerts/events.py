@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from functools import partial
 
 from millpond.pipelines.alerts.episodes import Changes, Event, Subject, alert, stored_alerts, update
-from millpond.pipelines.files.versions import rows_of
 from millpond.pipelines.kpis.days import settings_changed
 from millpond.pipelines.load import Load
+from millpond.pipelines.lookup import rows_where
 from millpond.pipelines.tables.causes import CAUSES
 from millpond.pipelines.tables.files import IMAGES
 from millpond.pipelines.tables.parts import RESTARTS
 from millpond.pipelines.tables.schema import Table
 from millpond.pipelines.tables.streams import GAPS, REJECTS
+
+_PLACE_OF_REJECT = "if(startswith(reason, file), NULL, file || coalesce(', line ' || line, ''))"
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ def _kinds(load: Load) -> list[_Kind]:
             REJECTS,
             "{count:,} reject{s} from {subject.source}, such as: {detail}",
             source="source",
-            detail="left(concat_ws(': ', file || coalesce(', line ' || line, ''), reason), 300)",
+            detail=f"left(concat_ws(': ', {_PLACE_OF_REJECT}, reason), 300)",
         ),
         _Kind(
             "gap",
@@ -102,7 +104,7 @@ def _findings(load: Load, changes: Changes) -> None:
         return
     memory["causes"] = version
     found = []
-    for row in rows_of(load.lake.read(CAUSES).where("verdict <> 'lead'").toArrow()):
+    for row in rows_where(load.lake, CAUSES, "verdict <> 'lead'"):
         subject = Subject("finding", row["asset"], finding_id=row["finding_id"])
         message = f"New finding for {row['target']} ({row['verdict']}): {row['rule']}"
         time = row["first_found"] or row["analysis_time"]

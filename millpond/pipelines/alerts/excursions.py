@@ -6,18 +6,17 @@ from dataclasses import dataclass
 from datetime import date
 from functools import partial
 from hashlib import blake2b
-from typing import Any
 
 import numpy as np
 
 from millpond.core.config.files import AlertConfig
 from millpond.core.control_charts import RULES, ControlLimits, Values, control_limits, rule_breaks
 from millpond.core.tables.arrays import Integers
-from millpond.pipelines.alerts.episodes import Changes, Event, Row, Subject, update
-from millpond.pipelines.files.versions import rows_of
+from millpond.pipelines.alerts.episodes import Changes, Event, Subject, update
 from millpond.pipelines.kpis.days import WHOLE_DAY, Scope
 from millpond.pipelines.kpis.series import Readings, Series, map_readings
 from millpond.pipelines.load import Load
+from millpond.pipelines.lookup import Row, look_up, renew, rows_where
 from millpond.pipelines.tables.alerts import EXCURSIONS
 from millpond.pipelines.tables.kpis import CAPABILITY
 
@@ -55,15 +54,14 @@ type Baselines = Mapping[str, Mapping[date, Baseline]]
 
 
 def refresh(load: Load, changed: Scope, changes: Changes) -> None:
-    scope = changed.widened(
-        0, BASELINE_DAYS
-    )  # These days may take their limits from a changed one.
+    # The later days may take their limits from a changed one.
+    scope = changed.widened(0, BASELINE_DAYS)
     find = partial(excursion_rows, load.config.alerts, _baselines(load, scope))
     rows = map_readings(load, scope, EXCURSIONS, find)
-    load.lake.replace(EXCURSIONS, rows, scope.condition("start_time"))
+    renew(load.lake, EXCURSIONS, rows.toArrow(), scope.condition("start_time"))
 
     def events(since: str) -> Iterator[Event]:
-        for row in rows_of(load.lake.read(EXCURSIONS).where(f"end_time >= {since}").toArrow()):
+        for row in rows_where(load.lake, EXCURSIONS, f"end_time >= {since}"):
             subject = Subject(row["kind"], row["asset"], row["tag"], row["sensor"])
             details = {name: row[name] for name in ("detail", "excess", "opens_day", "closes_day")}
             yield Event(subject, row["start_time"], row["end_time"], row["count"], **details)
@@ -75,8 +73,8 @@ def refresh(load: Load, changed: Scope, changes: Changes) -> None:
 def _baselines(load: Load, scope: Scope) -> Baselines:
     earlier = scope.widened(BASELINE_DAYS, 0).condition("start_time")
     full_days = f"shift = '{WHOLE_DAY}' AND readings >= {BASELINE_READINGS} AND {earlier}"
-    days = load.lake.read(CAPABILITY).where(full_days)
-    found = days.select("series_id", "day", "mean", "sigma_within", "sigma_overall").toArrow()
+    columns = ["series_id", "day", "mean", "sigma_within", "sigma_overall"]
+    found = look_up(load.lake, CAPABILITY, full_days, columns)
     baselines: defaultdict[str, dict[date, Baseline]] = defaultdict(dict)
     for series_id, day, *figures in zip(*found.to_pydict().values(), strict=True):
         baselines[series_id][day] = Baseline(*figures)
@@ -141,7 +139,7 @@ def _out_of_control(series: Series, baseline: Baseline, settings: AlertConfig) -
 
 def _row(
     kind: str, day: Readings, rows: Integers, excess: float, detail: str, series_id: str = ""
-) -> dict[str, Any]:
+) -> Row:
     start, end = int(day.times[rows[0]]), int(day.times[rows[-1]])
     identity = (kind, day.asset, day.tag, day.sensor, series_id, start, int(rows[0]))
     # Most rules need a few readings before they can mark one.

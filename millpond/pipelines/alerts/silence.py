@@ -6,13 +6,15 @@ can raise one without starting Spark until there is something to write.
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import reduce
 from itertools import pairwise
 
-from millpond.pipelines.alerts.episodes import Changes, Row, Subject, alert, stored_alerts
+from millpond.pipelines.alerts.episodes import Changes, Subject, alert, stored_alerts
 from millpond.pipelines.conditions import instant, one_of, text
 from millpond.pipelines.load import Load
+from millpond.pipelines.lookup import Row
 from millpond.pipelines.tables.files import FILES
-from millpond.pipelines.tables.health import PIPELINE_HEALTH
+from millpond.pipelines.tables.streams import MESSAGES
 
 _KIND = "silent_source"
 _MINUTE_US = 60_000_000
@@ -58,21 +60,18 @@ def _heard(load: Load, last_heard: dict[str, int]) -> dict[str, list[int]]:
     if watched and (files := load.new(FILES)) is not None:
         own = files.where(one_of("source", watched))
         parts.append(own.selectExpr("source", "received_time AS time"))
-    if load.topics and load.lake.exists(PIPELINE_HEALTH):
+    if (messages := load.new(MESSAGES)) is not None:
         # A folder of dumped messages is not expected to keep sending.
-        streams = f"NOT {one_of('source', (folder.name for folder in load.config.folders))}"
-        recent = [f"source = {text(s)} AND last_time > {instant(t)}" for s, t in last_heard.items()]
-        unheard = " OR ".join([f"NOT {one_of('source', last_heard)}", *recent])
-        windows = load.lake.read(PIPELINE_HEALTH).where(
-            f"messages > 0 AND {streams} AND ({unheard})"
-        )
-        parts.append(windows.selectExpr("source", "last_time AS time"))
-    heard: defaultdict[str, list[int]] = defaultdict(list)
-    for part in parts:
-        from pyspark.sql import functions as F
+        streams = messages.where("collected_time IS NOT NULL")
+        parts.append(streams.selectExpr("source", "collected_time AS time"))
+    if not parts:
+        return {}
+    from pyspark.sql import functions as F
 
-        time = F.unix_micros("time")
-        minutes = part.groupBy("source", F.floor(time / _MINUTE_US)).agg(F.min(time), F.max(time))
-        for source, _, first, last in minutes.collect():
-            heard[source] += [first, last]
+    time = F.unix_micros("time")
+    every = reduce(lambda left, right: left.union(right), parts)
+    minutes = every.groupBy("source", F.floor(time / _MINUTE_US)).agg(F.min(time), F.max(time))
+    heard: defaultdict[str, list[int]] = defaultdict(list)
+    for source, _, *ends in minutes.collect():
+        heard[source] += [end for end in ends if end > last_heard.get(source, 0)]
     return heard

@@ -8,7 +8,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from millpond.core.config.cycles import CycleConfig
-from millpond.pipelines.conditions import HOUR_US, Span, covering, one_of
+from millpond.pipelines.conditions import HOUR_US, Span, covering, instant, one_of
 from millpond.pipelines.cycles.cutting import CUT, EVENTS, cut
 from millpond.pipelines.cycles.planning import Block, Hour, Machine, Window
 from millpond.pipelines.lake import Lake
@@ -184,8 +184,11 @@ def _gaps(lake: Lake, machines: Mapping[str, Machine], blocks: Sequence[Block]) 
         for s in machine.signals
     ]
     reaches = [{**_key(b), "reach": machines[b.machine].rule.longest_us} for b in blocks]
+    latest_clock = max(signal.offset_us for m in machines.values() for signal in m.signals)
+    since = min(block.start_us for block in blocks) - latest_clock
     return (
         lake.read(GAPS)
+        .where(f"end_time > {instant(since)}")
         .join(_small(lake, signals), "asset", "inner")
         .where(F.col("tag").isNull() | (F.col("tag") == F.col("wanted")))
         .select("machine", F.lit("gap").alias("kind"), *_on_clock("start_time", "end_time"))

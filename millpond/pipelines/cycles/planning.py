@@ -112,7 +112,7 @@ def stale_spans(
         for signal in machines[span.asset].signals
     ]
     changed = [window for window, hours in zip(late, probe(late), strict=True) if hours]
-    following = _nearest([(w.signal, w.end_us + 1) for w in changed], probe, forward=True)
+    following, _ = _nearest([(w.signal, w.end_us + 1) for w in changed], probe, forward=True)
     for window, hour in zip(changed, following, strict=True):
         machine = machines[window.signal.machine]
         until = hour.first_us if hour else max(signal.last_us for signal in machine.signals)
@@ -135,8 +135,8 @@ def blocks_of(machines: Mapping[str, Machine], stale: Sequence[Span], probe: Pro
     ]
     wanted = [(window.signal, window.start_us - 1) for window in windows]
     found: defaultdict[Span, dict[str, list[Hour]]] = defaultdict(dict)
-    before = _nearest(wanted, probe, forward=False)
-    for window, earlier, hours in zip(windows, before, probe(windows), strict=True):
+    before, within = _nearest(wanted, probe, forward=False, along=windows)
+    for window, earlier, hours in zip(windows, before, within, strict=True):
         span = Span(window.signal.machine, window.start_us, window.end_us)
         found[span][window.signal.name] = [earlier, *hours] if earlier else hours
 
@@ -158,9 +158,17 @@ def blocks_of(machines: Mapping[str, Machine], stale: Sequence[Span], probe: Pro
 
 
 def _nearest(
-    wanted: Sequence[tuple[Signal, int]], probe: Probe, *, forward: bool
-) -> list[Hour | None]:
-    """Return the nearest hour with a reading of each signal, from a time on or back from it."""
+    wanted: Sequence[tuple[Signal, int]],
+    probe: Probe,
+    *,
+    forward: bool,
+    along: Sequence[Window] = (),
+) -> tuple[list[Hour | None], list[list[Hour]]]:
+    """Return the nearest hour with a reading of each signal, from a time on or back from it.
+
+    Each probe is a Spark job, so the first also takes the windows `along`, whose hours come second.
+    """
+    others: list[list[Hour]] = []
     nearest: list[Hour | None] = [None] * len(wanted)
     reach, open_indices = _FIRST_LOOK_US, list(range(len(wanted)))
     while open_indices:
@@ -171,14 +179,16 @@ def _nearest(
                 windows[index] = Window(signal, time, min(time + reach, signal.last_us))
             elif not forward and (time := min(time, signal.last_us)) >= signal.first_us:
                 windows[index] = Window(signal, max(time - reach, signal.first_us), time)
-        open_indices = []
-        for (index, window), hours in zip(windows.items(), probe([*windows.values()]), strict=True):
+        found = probe([*windows.values(), *along])
+        others += found[len(windows) :]
+        open_indices, along = [], ()
+        for (index, window), hours in zip(windows.items(), found, strict=False):
             if hours:
                 nearest[index] = hours[0 if forward else -1]
             elif window.end_us - window.start_us == reach:
                 open_indices.append(index)
         reach *= _WIDENING
-    return nearest
+    return nearest, others
 
 
 def _merge(spans: Iterable[Span], gap_us: int) -> list[Span]:

@@ -16,6 +16,7 @@ from millpond.pipelines.cycles.fingerprint import SHOT_COLUMNS, Die, Fingerprint
 from millpond.pipelines.cycles.planning import Machine, blocks_of, stale_spans
 from millpond.pipelines.lake import Lake
 from millpond.pipelines.load import Load, spans_of
+from millpond.pipelines.lookup import look_up
 from millpond.pipelines.tables.cycles import CYCLE_DRIFT, CYCLE_MATRICES, CYCLES, FINGERPRINTS
 from millpond.pipelines.tables.schema import spark_schema
 from millpond.pipelines.tables.streams import READINGS
@@ -56,9 +57,7 @@ def update(
     made = fresh.groupBy("asset", "die").agg(F.count("*"), first_shot).collect()
     load.counts["cycles"] += sum(count for _, _, count, _ in made)
 
-    stored = FINGERPRINTS.arrow_schema.empty_table()
-    if lake.exists(FINGERPRINTS):
-        stored = lake.read(FINGERPRINTS).where(one_of("asset", {s.asset for s in stale})).toArrow()
+    stored = look_up(lake, FINGERPRINTS, one_of("asset", (span.asset for span in stale)))
     old = fingerprint.by_die(stored)
     firsts_us = {(asset, die): first for asset, die, _, first in made if first is not None}
     unsettled = fingerprint.unsettled(stored, firsts_us, stale, rules)

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from hashlib import blake2b
 from itertools import batched
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
@@ -17,8 +16,10 @@ from millpond.core.config import Config
 from millpond.pipelines.conditions import during, one_of
 from millpond.pipelines.files import originals, watching
 from millpond.pipelines.files.staging import Staging
+from millpond.pipelines.files.versions import DETAILS
 from millpond.pipelines.files.watching import Found, Watcher
 from millpond.pipelines.lake import Lake
+from millpond.pipelines.lookup import Row, look_up, rows_of, rows_where
 from millpond.pipelines.tables.files import FILES
 from millpond.pipelines.tables.streams import MESSAGES
 
@@ -83,7 +84,7 @@ def _commits(files: list[Found]) -> Iterator[list[Found]]:
             start, size = place, 0
 
 
-def _content(row: dict[str, Any]) -> tuple[str, ...]:
+def _content(row: Row) -> tuple[str, ...]:
     """Return what makes two files the same. Messages are read here, so their settings count."""
     reading = row["settings"] if row["format"] == "messages" else row["format"]
     return row["source"], row["asset"], row["sha256"], reading
@@ -106,9 +107,9 @@ class _Landing:
     def land(self, files: list[Found]) -> list[Found]:
         """Commit the files whose content is new, and return all whose content is now in bronze."""
         kept = [(found, original) for found in files if (original := self._keep(found))]
-        earlier = self._in_bronze(kept)
-        latest = {(row["source"], row["name"]): row for row in earlier}
-        contents = set(map(_content, earlier))
+        latest = self._latest_versions([found.name for found, _ in kept])
+        hashes = one_of("sha256", (original.sha256 for _, original in kept))
+        contents = set(map(_content, rows_where(self.lake, FILES, hashes, DETAILS)))
         rows = []
         for found, original in kept:
             before = latest.get((found.folder.name, found.name))
@@ -141,16 +142,14 @@ class _Landing:
             return None
         return original if found.is_unchanged() else None
 
-    def _in_bronze(self, kept: list[tuple[Found, originals.Original]]) -> list[dict[str, Any]]:
-        """Return the rows that have one of these names or hashes, oldest version first."""
-        if not kept or not self.lake.exists(FILES):
-            return []
-        names = one_of("name", (found.name for found, _ in kept))
-        hashes = one_of("sha256", (original.sha256 for _, original in kept))
-        matching = self.lake.read(FILES).where(f"{names} OR {hashes}").drop("content")
-        return sorted(matching.toArrow().to_pylist(), key=lambda row: row["version"])
+    def _latest_versions(self, names: list[str]) -> dict[tuple[str, str], Row]:
+        """Return rows by source and name. An export that reuses its name has very many."""
+        versions = look_up(self.lake, FILES, one_of("name", names), DETAILS).sort_by("version")
+        numbered = versions.append_column("place", pa.arange(0, len(versions)))
+        last = numbered.group_by(["source", "name"]).aggregate([("place", "max")])["place_max"]
+        return {(row["source"], row["name"]): row for row in rows_of(versions.take(last))}
 
-    def _row(self, found: Found, original: originals.Original, version: int) -> dict[str, Any]:
+    def _row(self, found: Found, original: originals.Original, version: int) -> Row:
         folder = found.folder
         identity = f"{folder.name}\n{found.name}\n{version}\n{original.sha256}"
         return vars(original) | {

@@ -5,25 +5,25 @@ from __future__ import annotations
 import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from typing import Any
 
 import pyarrow as pa
 
 from millpond.core.errors import InputError
-from millpond.pipelines.conditions import Span, covering, instant, one_of, text
+from millpond.pipelines.conditions import Span, covering, during, instant, one_of, text
 from millpond.pipelines.files import pictures
 from millpond.pipelines.files.silver import new_files
-from millpond.pipelines.files.versions import Settings, Version, rows_of, with_sources
+from millpond.pipelines.files.versions import Settings, Version, with_sources
 from millpond.pipelines.load import Load
+from millpond.pipelines.lookup import Row, look_up, rows_of, rows_where
 from millpond.pipelines.tables.cycles import CYCLES
 from millpond.pipelines.tables.files import IMAGES
 from millpond.pipelines.tables.parts import PARTS
+from millpond.pipelines.tables.schema import Table
 from millpond.pipelines.tables.streams import REJECTS
-
-type Row = dict[str, Any]
 
 _AFTER_END_US = 60_000_000  # A picture of the open die is taken a little after its cycle ends.
 _LONGEST_CYCLE_US = 3_600_000_000
+_NEAR_US = 86_400_000_000  # Where a picture's neighbours are looked for first.
 
 
 def refine(load: Load) -> None:
@@ -43,16 +43,17 @@ def refine(load: Load) -> None:
         for asset, machine in machines.items()
         if span.asset == machine
     ]
-    stored = (
-        _stored(load, f"({covering(spans)}) OR {one_of('asset', moved)}") if spans or moved else []
-    )
+    where = f"({covering(spans)}) OR {one_of('asset', moved)}"
+    stored = rows_where(load.lake, IMAGES, where) if spans or moved else []
+    before = {row["image_id"]: dict(row) for row in stored}
     rows = {row["image_id"]: row for row in [*stored, *_scored(load, new)]}
     if not rows:
         return
     _tie(load, list(rows.values()), machines)
-    table = pa.Table.from_pylist(list(rows.values()), IMAGES.arrow_schema)
     spans = [Span(row["asset"], row["time"], row["time"]) for row in rows.values()]
-    load.lake.merge(IMAGES, table, within="true" if changed else covering(spans))
+    if altered := [row for image_id, row in rows.items() if row != before.get(image_id)]:
+        table = pa.Table.from_pylist(altered, IMAGES.arrow_schema)
+        load.lake.merge(IMAGES, table, within="true" if changed else covering(spans))
     load.touch(IMAGES, spans)
     load.counts["images"] += len(new)
 
@@ -77,12 +78,6 @@ def _read(load: Load, settings: Settings, versions: list[Version]) -> list[Row]:
     return rows
 
 
-def _stored(load: Load, where: str) -> list[Row]:
-    return (
-        rows_of(load.lake.read(IMAGES).where(where).toArrow()) if load.lake.exists(IMAGES) else []
-    )
-
-
 def _scored(load: Load, new: list[Row]) -> list[Row]:
     """Return the new rows, and the stored ones whose usual picture they change, with scores."""
     by_camera = defaultdict(list)
@@ -92,8 +87,10 @@ def _scored(load: Load, new: list[Row]) -> list[Row]:
     for (camera, asset), rows in by_camera.items():
         if not (rows := [row for row in rows if row["sketch"]]):
             continue
-        earliest = min(row["time"] for row in rows)
-        around = _around(load, f"camera = {text(camera)} AND asset = {text(asset)}", earliest)
+        stills = f"camera = {text(camera)} AND asset = {text(asset)} AND kind = 'image'"
+        earliest, latest = (extreme(row["time"] for row in rows) for extreme in (min, max))
+        reach = (_reach(load, stills, earliest, -1), _reach(load, stills, latest, 1))
+        around = rows_where(load.lake, IMAGES, f"{stills} AND {during('time', [reach])}")
         known = {row["image_id"]: row for row in [*around, *rows]}
         ordered = sorted(known.values(), key=lambda row: (row["time"], row["image_id"]))
         first = bisect_left(ordered, earliest, key=lambda row: row["time"])
@@ -105,38 +102,41 @@ def _scored(load: Load, new: list[Row]) -> list[Row]:
     return scored
 
 
-def _around(load: Load, of_camera: str, time: int) -> list[Row]:
-    """Return a camera's pictures from this time on, and enough before it to score them."""
-    if not load.lake.exists(IMAGES):
-        return []
-    from pyspark.sql import functions as F
-
-    stills = f"{of_camera} AND kind = 'image'"
-    before = load.lake.read(IMAGES).where(f"{stills} AND time < {instant(time)}")
-    latest = before.select(F.unix_micros("time").alias("us")).orderBy(F.desc("us"))
-    times = [row["us"] for row in latest.limit(pictures.USUAL_PICTURES + 1).collect()]
-    return _stored(load, f"{stills} AND time >= {instant(min([time, *times]))}")
+def _reach(load: Load, stills: str, time: int, direction: int) -> int:
+    """Return how far back (-1) or on (1) from a time the pictures go that share a usual picture."""
+    needed = pictures.USUAL_PICTURES + 1
+    beyond = f"{stills} AND time {'>' if direction > 0 else '<'} {instant(time)}"
+    for limit in (during("time", [(time - _NEAR_US, time + _NEAR_US)]), "true"):
+        found = rows_where(load.lake, IMAGES, f"{beyond} AND {limit}", ["time"])
+        if len(found) >= needed:
+            break
+    distances = sorted(abs(row["time"] - time) for row in found)
+    return time + direction * int(max(distances[:needed], default=0))
 
 
 def _tie(load: Load, rows: list[Row], machines: dict[str, str]) -> None:
     """Fill in the cycle that each picture was taken in, and its part; else the machine's part."""
     spans = [Span(machines[r["asset"]], r["time"] - _LONGEST_CYCLE_US, r["time"]) for r in rows]
-    candidates: list[dict[str, list[Row]]] = []
-    for table, start, columns in (
-        (CYCLES, "start_time", ("part_uid", "part_aid")),
-        (PARTS, "begin_time", ("uid AS part_uid", "aid AS part_aid")),
-    ):
-        candidates.append(defaultdict(list))
-        if load.lake.exists(table):
-            near = load.lake.read(table).where(covering(spans, start))
-            chosen = near.selectExpr("asset", f"{start} AS start", "end_time", *columns)
-            found = rows_of(chosen.toArrow())
-            for row in sorted(found, key=lambda row: (row["start"], row["part_uid"] or "")):
-                candidates[-1][row["asset"]].append(row)
+    cycles = _stretches(load, CYCLES, spans, "start_time", "part_uid", "part_aid")
+    parts = _stretches(load, PARTS, spans, "begin_time", "uid", "aid")
     for row in rows:
-        cycle, part = (_at(found[machines[row["asset"]]], row["time"]) for found in candidates)
+        cycle, part = (_at(found[machines[row["asset"]]], row["time"]) for found in (cycles, parts))
         row["cycle_start_time"] = cycle.get("start")
         row.update({name: (cycle or part).get(name) for name in ("part_uid", "part_aid")})
+
+
+def _stretches(
+    load: Load, table: Table, spans: list[Span], start: str, uid: str, aid: str
+) -> dict[str, list[Row]]:
+    """Return each machine's cycles or parts that begin in these spans, in order of time."""
+    found = look_up(
+        load.lake, table, covering(spans, start), ["asset", start, "end_time", uid, aid]
+    )
+    rows = rows_of(found.rename_columns(["asset", "start", "end_time", "part_uid", "part_aid"]))
+    by_machine = defaultdict(list)
+    for row in sorted(rows, key=lambda row: (row["start"], row["part_uid"] or "")):
+        by_machine[row["asset"]].append(row)
+    return by_machine
 
 
 def _at(stretches: list[Row], time: int) -> Row:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from millpond.pipelines.files.versions import rows_of
+from millpond.pipelines.lookup import rows_of
 
 type Rank = tuple[Any, ...]
 

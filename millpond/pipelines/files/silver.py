@@ -16,14 +16,15 @@ import pyarrow as pa
 
 from millpond.pipelines.conditions import Span, during, instant, one_of, text
 from millpond.pipelines.files.versions import (
+    DETAILS,
     Range,
     Settings,
     Version,
     overlap,
-    rows_of,
     with_sources,
 )
 from millpond.pipelines.load import Load
+from millpond.pipelines.lookup import renew, rows_of, rows_where
 from millpond.pipelines.tables.files import FILE_SUMMARIES, FILES, INTERRUPTIONS, RUNS
 from millpond.pipelines.tables.schema import Table
 from millpond.pipelines.tables.streams import READINGS, REJECTS
@@ -39,10 +40,10 @@ type Region = dict[str, list[Range]]
 
 def new_files(load: Load, where: str, changed: list[str]) -> list[Version]:
     """Return the new files for which `where` holds, and all of the folders that have changed."""
-    found = [] if (new := load.new(FILES)) is None else [new]
+    new = load.new(FILES)
+    rows = [] if new is None else rows_of(new.where(where).select(*DETAILS).toArrow())
     if changed:
-        found.append(load.lake.read(FILES).where(one_of("source", changed)))
-    rows = [row for part in found for row in rows_of(part.where(where).drop("content").toArrow())]
+        rows += rows_where(load.lake, FILES, f"{one_of('source', changed)} AND {where}", DETAILS)
     if again := [row for row in rows if row["source"] in changed]:
         # What was rejected under the old settings may be good under the new.
         names = one_of("file", (row["name"] for row in again))
@@ -82,7 +83,7 @@ def refine(load: Load) -> None:
     summaries = pa.Table.from_pylist(
         [version.summary for version in new], FILE_SUMMARIES.arrow_schema
     )
-    (load.lake.merge if changed else load.lake.insert_new)(FILE_SUMMARIES, summaries)
+    renew(load.lake, FILE_SUMMARIES, summaries, one_of("file_id", summaries["file_id"].to_pylist()))
 
 
 def _region(
@@ -111,8 +112,8 @@ def _region(
         if version.row["file_id"] not in new_ids:
             history[version.row["source"], version.row["name"]].append(version)
     old = [v for v in old if not _is_replaced(v, history[v.row["source"], v.row["name"]])]
-    chosen = load.lake.read(FILES).where(one_of("file_id", (v.row["file_id"] for v in old)))
-    rows = rows_of(chosen.drop("content").toArrow()) if old else []
+    chosen = one_of("file_id", (version.row["file_id"] for version in old))
+    rows = rows_where(load.lake, FILES, chosen, DETAILS)
     return region, [Version(row) for row in rows], former
 
 
@@ -125,10 +126,7 @@ def _is_replaced(version: Version, others: list[Version]) -> bool:
 
 
 def _summaries(load: Load, where: str) -> list[Version]:
-    if not load.lake.exists(FILE_SUMMARIES):
-        return []
-    rows = rows_of(load.lake.read(FILE_SUMMARIES).where(where).toArrow())
-    return [Version(row, row) for row in rows]
+    return [Version(row, row) for row in rows_where(load.lake, FILE_SUMMARIES, where)]
 
 
 def _ranges(versions: list[Version]) -> Region:
@@ -203,5 +201,5 @@ def _replace(load: Load, table: Table, rows: list[dict[str, Any]], region: Regio
         return any(a <= row["start_time"] <= b for a, b in region.get(row["asset"], ()))
 
     inside = pa.Table.from_pylist(list(filter(is_inside, rows)), table.arrow_schema)
-    load.lake.replace(table, inside, _within(region, "start_time"))
+    renew(load.lake, table, inside, _within(region, "start_time"))
     return len(inside)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from millpond.core.spark import literal_path
 from millpond.pipelines.lake import Lake
 from millpond.pipelines.tables.schema import spark_schema
 
@@ -52,7 +53,7 @@ class Staging:
         schema, spark = spark_schema(self._schema), self._lake.spark
         if not self.rows:
             return spark.createDataFrame([], schema)
-        return spark.read.schema(schema).parquet(self._lake.storage.url(self._folder))
+        return spark.read.schema(schema).parquet(literal_path(self._lake.storage.url(self._folder)))
 
     def _flush(self) -> None:
         import pyarrow.parquet

@@ -10,27 +10,19 @@ from functools import partial
 from hashlib import sha256
 from typing import Any
 
-import pyarrow as pa
-
 from millpond.core.config import Config
 from millpond.core.config.files import FileFormat
 from millpond.pipelines.conditions import one_of
 from millpond.pipelines.files.extracts import Source
 from millpond.pipelines.files.originals import Original
 from millpond.pipelines.lake import Lake
+from millpond.pipelines.lookup import look_up
 from millpond.pipelines.tables.files import FILES
 
 type Range = tuple[int, int]
 
+DETAILS = [name for name in FILES.names if name != "content"]
 _BYTES_AT_ONCE = 128 << 20
-
-
-def rows_of(table: pa.Table) -> list[dict[str, Any]]:
-    """Return a table's rows, with times as microseconds."""
-    kinds = [pa.int64() if pa.types.is_timestamp(kind) else kind for kind in table.schema.types]
-    rows: list[dict[str, Any]]
-    rows = table.cast(pa.schema(zip(table.column_names, kinds, strict=True))).to_pylist()
-    return rows
 
 
 @dataclass
@@ -137,5 +129,5 @@ def _contents(lake: Lake, rows: list[dict[str, Any]]) -> dict[str, bytes]:
             size += row["size"]
     batches = ", ".join({str(row["batch"]) for row in wanted})
     chosen = f"batch IN ({batches}) AND {one_of('file_id', (row['file_id'] for row in wanted))}"
-    found = lake.read(FILES).where(chosen).select("file_id", "content").toArrow()
+    found = look_up(lake, FILES, chosen, ["file_id", "content"])
     return dict(zip(*found.to_pydict().values(), strict=True))

@@ -6,12 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
+from functools import cached_property
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
 from millpond.core.config import Config
-from millpond.pipelines.conditions import Span, during, text
+from millpond.pipelines.conditions import Span, during, one_of, text
+from millpond.pipelines.kpis.downtime import meets
 from millpond.pipelines.load import Load
 from millpond.pipelines.tables.files import FILE_SUMMARIES, INTERRUPTIONS
 from millpond.pipelines.tables.parts import PARTS
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
 
 WHOLE_DAY = "all"
 ONE_DAY = timedelta(days=1)
-_MOST_STRETCHES = 16
+_MOST_RUNS = 16
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,7 @@ class Period:
     stretches: tuple[tuple[int, int], ...]
 
     def meets(self, stretch: tuple[int, int]) -> bool:
-        """Tell whether a stretch of time begins in this period, or runs into it."""
-        first, last = stretch
-        return any(start <= first < end or first < start < last for start, end in self.stretches)
+        return meets(stretch, self.stretches)
 
     def columns(self, asset: str) -> dict[str, Any]:
         start = self.stretches[0][0]
@@ -93,41 +93,38 @@ class Scope:
         return self.days != {}
 
     def covers(self, asset: str, day: date) -> bool:
-        return self.days is None or any(a <= day <= b for a, b in self._stretches(asset))
+        return self.days is None or any(a <= day <= b for a, b in self._runs.get(asset, ()))
 
     def widened(self, before: int, after: int) -> Scope:
         steps = [step * ONE_DAY for step in range(-before, after + 1)]
         days = self.days and {
-            asset: {day + step for day in self.all_days(asset) for step in steps}
-            for asset in self.days
+            asset: {day + step for run in runs for day in days_from(*run) for step in steps}
+            for asset, runs in self._runs.items()
         }
         return Scope(self.calendar, days)
-
-    def all_days(self, asset: str) -> Iterator[date]:
-        for first, last in self._stretches(asset):
-            yield from days_from(first, last)
 
     def condition(self, column: str) -> str:
         """Return the Spark SQL condition that a row's asset and time are in scope."""
         if self.days is None:
             return "true"
         start = self.calendar.start
-        terms = (
-            f"asset = {text(asset)} AND "
-            + during(
-                column, ((start(a), start(b + ONE_DAY) - 1) for a, b in self._stretches(asset))
-            )
-            for asset in self.days
-        )
+        alike = defaultdict(list)  # Most machines bring the same days, and so share a term.
+        for asset, runs in self._runs.items():
+            ranges = ((start(first), start(last + ONE_DAY) - 1) for first, last in runs)
+            alike[during(column, ranges)].append(asset)
+        terms = (f"{one_of('asset', assets)} AND {times}" for times, assets in alike.items())
         return f"({' OR '.join(terms)})"
 
-    def _stretches(self, asset: str) -> list[tuple[date, date]]:
-        """Return an asset's days as runs; as one run, if a condition would grow too long."""
-        days = (self.days or {}).get(asset, set())
-        firsts = sorted(day for day in days if day - ONE_DAY not in days)
-        lasts = sorted(day for day in days if day + ONE_DAY not in days)
-        runs = list(zip(firsts, lasts, strict=True))
-        return runs if len(runs) <= _MOST_STRETCHES else [(firsts[0], lasts[-1])]
+    @cached_property
+    def _runs(self) -> dict[str, list[tuple[date, date]]]:
+        """Each asset's days as runs; as one run, if a condition would grow too long."""
+        found = {}
+        for asset, days in (self.days or {}).items():
+            firsts = sorted(day for day in days if day - ONE_DAY not in days)
+            lasts = sorted(day for day in days if day + ONE_DAY not in days)
+            runs = list(zip(firsts, lasts, strict=True))
+            found[asset] = runs if len(runs) <= _MOST_RUNS else [(firsts[0], lasts[-1])]
+        return found
 
 
 def days_from(first: date, last: date) -> Iterator[date]:

@@ -30,6 +30,12 @@ def merged(stretches: Iterable[Stretch]) -> list[Stretch]:
     return joined
 
 
+def meets(stretch: Stretch, scheduled: Iterable[Stretch]) -> bool:
+    """Tell whether a stretch begins in the scheduled time, or runs into it."""
+    first, last = stretch
+    return any(start <= first < end or first < start < last for start, end in scheduled)
+
+
 def seconds_by_cause(
     stops: Sequence[Stop], scheduled: Sequence[Stretch]
 ) -> dict[tuple[bool, Cause], tuple[int, float]]:
@@ -44,9 +50,7 @@ def seconds_by_cause(
     micros: Counter[tuple[bool, Cause]] = Counter()
     counts: Counter[tuple[bool, Cause]] = Counter()
     for stop in sorted(stops, key=lambda stop: (stop.start, -stop.end, repr(stop.cause))):
-        if any(
-            start <= stop.start < end or stop.start < start < stop.end for start, end in scheduled
-        ):
+        if meets((stop.start, stop.end), scheduled):
             own = (max(stop.start, covered[stop.planned]), stop.end)
             micros[stop.planned, stop.cause] += _shared(own, open_to[stop.planned])
             counts[stop.planned, stop.cause] += 1

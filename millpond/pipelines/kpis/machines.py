@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from millpond.core.tables.names import fold
 from millpond.pipelines.conditions import instant, one_of, text
-from millpond.pipelines.files.versions import rows_of
 from millpond.pipelines.kpis.days import ONE_DAY, Period, Scope, days_from
 from millpond.pipelines.kpis.downtime import Cause, Stop, Stretch, machine_kpis, pareto
 from millpond.pipelines.load import Load
+from millpond.pipelines.lookup import renew, rows_where
 from millpond.pipelines.tables.files import FILE_SUMMARIES, INTERRUPTIONS
 from millpond.pipelines.tables.kpis import DOWNTIME_CAUSES, MACHINE_KPIS
 from millpond.pipelines.tables.parts import PARTS
@@ -42,9 +42,8 @@ def refresh(load: Load, scope: Scope) -> None:
             figures.append(period.columns(asset) | found)
             causes += [period.columns(asset) | row for row in pareto(own, period.stretches)]
     for table, rows in ((MACHINE_KPIS, figures), (DOWNTIME_CAUSES, causes)):
-        if rows or load.lake.exists(table):
-            found = pa.Table.from_pylist(rows, table.arrow_schema)
-            load.lake.replace(table, found, scope.condition("start_time"))
+        found = pa.Table.from_pylist(rows, table.arrow_schema)
+        renew(load.lake, table, found, scope.condition("start_time"))
 
 
 def _reaching(scope: Scope) -> str:
@@ -65,9 +64,7 @@ def _days(scope: Scope, row: dict[str, Any]) -> list[Day]:
 
 
 def _stops(load: Load, scope: Scope) -> dict[Day, list[Stop]]:
-    if not load.lake.exists(INTERRUPTIONS):
-        return {}
-    rows = rows_of(load.lake.read(INTERRUPTIONS).where(_reaching(scope)).toArrow())
+    rows = rows_where(load.lake, INTERRUPTIONS, _reaching(scope))
     stops = defaultdict(list)
     causes: dict[tuple[Day, str], Cause] = {}
     for row in sorted(rows, key=lambda row: (row["start_time"], row["interruption_id"])):
@@ -83,11 +80,10 @@ def _stops(load: Load, scope: Scope) -> dict[Day, list[Stop]]:
 def _exported(load: Load, scope: Scope) -> dict[Day, list[Stretch]]:
     """Return the times that press files cover: with no stop in them, there was no downtime."""
     spans = defaultdict(list)
-    if load.lake.exists(FILE_SUMMARIES):
-        files = load.lake.read(FILE_SUMMARIES).where(f"format = 'press' AND ({_reaching(scope)})")
-        for row in rows_of(files.select("asset", "start_time", "end_time").toArrow()):
-            for day in _days(scope, row):
-                spans[day].append((row["start_time"], row["end_time"]))
+    presses = f"format = 'press' AND ({_reaching(scope)})"
+    for row in rows_where(load.lake, FILE_SUMMARIES, presses, ["asset", "start_time", "end_time"]):
+        for day in _days(scope, row):
+            spans[day].append((row["start_time"], row["end_time"]))
     return spans
 
 
@@ -99,8 +95,9 @@ def _counts(load: Load, scope: Scope) -> dict[Day, Counts]:
     from pyspark.sql import functions as F
 
     chosen = f"{one_of('asset', assets)} AND "
-    finite = "tag IN ('count', 'scrap') AND abs(number) < double('inf') AND "
-    messages = load.lake.read(READINGS).where(chosen + finite + scope.condition("time"))
+    # A controller's own tag of that name runs on from day to day, and must not be summed.
+    sent = "origin = 'message' AND tag IN ('count', 'scrap') AND abs(number) < double('inf') AND "
+    messages = load.lake.read(READINGS).where(chosen + sent + scope.condition("time"))
     parts = load.lake.read(PARTS).where(chosen + scope.condition("begin_time"))
     counted = ("if(tag = 'count', number, 0) AS count", "if(tag = 'scrap', number, 0) AS scrap")
     events = messages.selectExpr("asset", "time", "'counts' AS origin", *counted).union(
@@ -118,6 +115,7 @@ def _made(counts: Counts | None, period: Period) -> tuple[float, float] | None:
     """Return a period's count and scrap: from count messages, or on a day with none, from parts."""
     if counts is None:
         return None
-    minutes = counts.get("counts") or counts["parts"]
+    is_counted = any(count for _, count, _ in counts["counts"])
+    minutes = counts["counts" if is_counted else "parts"]
     inside = [m for m in minutes if any(start <= m[0] < end for start, end in period.stretches)]
     return sum(count for _, count, _ in inside), sum(scrap for _, _, scrap in inside)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import date
@@ -15,7 +16,7 @@ import pyarrow.compute as pc
 from millpond.core.control_charts import Mask, Values
 from millpond.core.tables import arrays
 from millpond.core.tables.arrays import Integers
-from millpond.pipelines.conditions import text
+from millpond.pipelines.conditions import one_of, text
 from millpond.pipelines.kpis.days import Scope
 from millpond.pipelines.load import Load
 from millpond.pipelines.tables.schema import Table, spark_schema
@@ -79,9 +80,15 @@ def map_readings(
 ) -> DataFrame:
     """Return the rows of `table` that the function makes of each sensor's day of readings."""
     schema = table.arrow_schema
+    limits = {  # The first section that gives one prevails.
+        (each.asset, each.tag, side): limit
+        for each in reversed(load.config.limits)
+        for side, limit in (("lower", each.lower), ("upper", each.upper))
+        if limit is not None
+    }
 
     def of_group(group: pa.Table) -> pa.Table:
-        rows = [row for readings in _by_sensor(group) for row in function(readings)]
+        rows = [row for readings in _by_sensor(group, limits) for row in function(readings)]
         return pa.Table.from_pylist(rows, schema)
 
     # Spark would look up these hints, which are strings here, in the wrong module.
@@ -97,26 +104,23 @@ def _judged(load: Load, scope: Scope) -> DataFrame:
     from pyspark.sql import functions as F
 
     readings = load.lake.read(READINGS).where(scope.condition("time"))
-    named, lower, upper = F.lit(False), [F.col("lower_tolerance")], [F.col("upper_tolerance")]
+    tags = defaultdict(list)
     for limits in load.config.limits:
-        this = F.expr(f"asset = {text(limits.asset)} AND tag = {text(limits.tag)}")
-        named |= this
-        lower.append(F.when(this, F.lit(limits.lower).cast("double")))
-        upper.append(F.when(this, F.lit(limits.upper).cast("double")))
+        tags[limits.asset].append(limits.tag)
+    terms = (f"asset = {text(asset)} AND {one_of('tag', some)}" for asset, some in tags.items())
+    named = F.expr(" OR ".join(terms) or "false")
     own = F.expr("origin = 'press' OR lower_tolerance IS NOT NULL OR upper_tolerance IS NOT NULL")
     usable = F.expr(f"abs(number) < double('inf') AND coalesce(status, 0) & {_NOT_GOOD} = 0")
     return readings.where((own | named) & usable).select(
-        *("asset", "tag", "sensor", "number"),
+        *("asset", "tag", "sensor", "number", "lower_tolerance", "upper_tolerance"),
         scope.calendar.day_column().alias("day"),
         F.unix_micros("time").alias("time"),
         F.coalesce("workcycle_counter", F.lit(0)).alias("cycle"),
-        F.coalesce(*lower, F.lit(-np.inf)).alias("lower"),
-        F.coalesce(*upper, F.lit(np.inf)).alias("upper"),
         "reading_id",
     )
 
 
-def _by_sensor(group: pa.Table) -> Iterator[Readings]:
+def _by_sensor(group: pa.Table, limits: dict[tuple[str, str, str], float]) -> Iterator[Readings]:
     asset, tag, day = (group[name][0].as_py() for name in ("asset", "tag", "day"))
     sensors = pc.dictionary_encode(arrays.whole(group["sensor"]), "encode")
     codes = arrays.to_numpy(sensors.indices)
@@ -125,7 +129,10 @@ def _by_sensor(group: pa.Table) -> Iterator[Readings]:
     if not np.diff(keys[-1][order]).all():  # Readings of one time need an order that never varies.
         order = np.lexsort(keys)
     order = order[np.argsort(codes[order], kind="stable")]
-    columns = [arrays.to_numpy(group[name]) for name in ("time", "number", "lower", "upper")]
+    columns = [arrays.to_numpy(group[name]) for name in ("time", "number")]
+    for side, none in (("lower", -np.inf), ("upper", np.inf)):
+        filled = group[f"{side}_tolerance"].fill_null(limits.get((asset, tag, side), none))
+        columns.append(arrays.to_numpy(filled))
     parts = np.split(order, np.cumsum(np.bincount(codes))[:-1])
     for sensor, rows in zip(sensors.dictionary.to_pylist(), parts, strict=True):
         yield Readings(asset, tag, sensor, day, *(column[rows] for column in columns))

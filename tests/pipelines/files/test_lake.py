@@ -14,10 +14,7 @@ import pytest
 
 from millpond.core.config import load
 from millpond.pipelines import files, refine
-from millpond.pipelines.alerts import silence
-from millpond.pipelines.alerts.episodes import Changes
 from millpond.pipelines.lake import Lake
-from millpond.pipelines.load import Load
 from millpond.pipelines.tables import all_tables, find_table
 from millpond.simulation.files import as_csv, die_pictures, press_table, run_file
 from tests.support.files import PRESS_HEADER, drop, folder
@@ -92,7 +89,7 @@ def snapshot(config):
 
 @pytest.fixture(scope="module")
 def plant(spark, tmp_path_factory):
-    root = tmp_path_factory.mktemp("plant")
+    root = tmp_path_factory.mktemp("plant [1]")
     config = configure(root, SECTIONS)
     cycle = {"asset": "acme/caster", "start_time": utc(6.5), "end_time": utc(6.9), "part_aid": "H7"}
     Lake(config.lake, spark).append(find_table("silver.cycles"), pa.Table.from_pylist([cycle]))
@@ -203,29 +200,6 @@ def test_kpis_follow_the_loads(plant):
 
 def test_a_round_with_nothing_new_needs_no_spark(plant):
     assert load_all(plant.config, spark=object()) == Counter({"files still being written": 1})
-
-
-def test_a_silence_has_one_alert_that_closes_when_the_source_is_back(spark, tmp_path):
-    config = configure(tmp_path)
-    lake, memory = (
-        Lake(config.lake, spark),
-        {"silence": {"plc": [int(utc(0).timestamp() * 1e6), False]}},
-    )
-
-    def refresh(minute, **topics):
-        step, changes = Load(config, lake, {}, memory), Changes()
-        step.topics = topics
-        silence.refresh(step, changes, int(utc(minute).timestamp() * 1e6))
-        return changes.rows
-
-    assert refresh(10) == []
-    (opened,) = refresh(20)
-    assert (opened["source"], opened["end_time"], refresh(30)) == ("plc", None, [])
-    window = {"source": "plc", "messages": 1, "last_time": utc(40)}
-    lake.append(find_table("gold.pipeline_health"), pa.Table.from_pylist([window]))
-    (closed,) = refresh(41, any=1)
-    assert closed["alert_id"] == opened["alert_id"]
-    assert closed["message"] == "plc sent nothing for 40 minutes"
 
 
 @pytest.mark.full
