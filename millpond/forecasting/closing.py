@@ -32,7 +32,8 @@ def close_books(calendar: Calendar, activity: Activity, today: np.datetime64) ->
     booked, now = len(np.trim_zeros(sizes, "b")), calendar.locate(np.array([today]))[0]
     if 0 < booked < length:
         many = sizes[:booked].all() and numbers[booked:].min() >= _TEMPLATE_NUMBERS
-        if booked - 1 <= now < length - 1 or (many and calendar.frequency.months):
+        this_year = calendar.frequency.months and length - booked < calendar.frequency.per_year
+        if booked - 1 <= now < length - 1 or (many and this_year):
             calendar, length = _cut(calendar, booked, "which has only zeros"), booked
     if length < 2:
         return calendar

@@ -109,6 +109,7 @@ def test_the_source_is_never_overwritten(forecast, tmp_path):
     (tmp_path / "out").mkdir()
     shutil.copy(tmp_path / "clean.csv", source := tmp_path / "out" / "forecast.csv")
     assert "would be overwritten" in forecast(source=source, status=2)
+    assert "would be overwritten" in forecast("--overrides", source, status=2)
 
 
 def test_the_report_draws_offline_and_keeps_text_as_text(forecast, tmp_path):

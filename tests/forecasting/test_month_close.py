@@ -48,6 +48,16 @@ def test_a_key_written_once_above_its_rows_is_refused():
         forecasting.forecast(outline, horizon=3, **TREE)
 
 
+def test_a_key_written_once_above_its_periods_is_refused():
+    with pytest.raises(InputError, match="Each product is written once"):
+        run(BOOK.assign(product=BOOK["product"].mask(BOOK["product"].duplicated())), keys="product")
+
+
+def test_products_that_are_all_dead_for_a_year_are_no_template():
+    table = BOOK.assign(value=BOOK.value.where(BOOK.date < "2026", 0))
+    assert not run(table, **TREE).to_pandas().forecast.any()
+
+
 def test_a_company_spelled_two_ways_is_refused_but_companies_may_differ():
     with pytest.raises(InputError, match="'PUMPS' is also written 'Pumps'"):
         run(ledger({"Pumps/a": [1, 2], "PUMPS/b": [3, 4]}, "firm/item"), by="firm", keys="item")

@@ -132,14 +132,18 @@ def _refuse_outline(leaves: pa.Table, layout: Layout) -> None:
         written = leaves.filter(pc.field(slot) != BLANK)
         if not 1 < len(written) == len(pc.unique(written[slot])):
             continue
-        once = np.bitwise_count(unpack(written["active"], np.uint8)).sum(axis=1).max() == 1
-        later = layout.slots[layout.slots.index(slot) + 1 :]
-        orphans = leaves.filter(pc.field(slot) == BLANK).select(later)
-        if once or (blanks >= len(written) and _has_labels(orphans.columns)):
+        empty = leaves.filter(pc.field(slot) == BLANK)
+        later = empty.select(layout.slots[layout.slots.index(slot) + 1 :]).columns
+        above_periods = _most_periods(written) == 1 < _most_periods(empty)
+        if above_periods or (blanks >= len(written) and _has_labels(later)):
             raise InputError(
                 f"Each {key} is written once, and is empty in the other rows. Fill it into every "
                 "row (in a pivot table: Repeat All Item Labels), or write 'none' where it has none."
             )
+
+
+def _most_periods(leaves: pa.Table) -> int:
+    return int(np.bitwise_count(unpack(leaves["active"], np.uint8)).sum(axis=1).max())
 
 
 def _has_labels(columns: Iterable[pa.ChunkedArray]) -> bool:
