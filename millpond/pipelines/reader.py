@@ -1,5 +1,6 @@
 """Reading the lake with no JVM."""
 
+import re
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,6 +23,12 @@ class LakeReader:
             raise ConfigError(
                 "This reads Delta files directly, which a lake in a catalog doesn't allow. "
                 "Use `millpond sql`, or set [lake] path without `catalog`."
+            )
+        # Spark SQL would fill in `${...}`, and so address another folder.
+        if odd := re.search(r"\$\{|[\x00-\x1f\x7f]", config.path):
+            raise ConfigError(
+                f"The lake's path {config.path!r} holds {odd[0]!r}, which Delta Lake can't "
+                "address. Rename that folder, or set [lake] path to another."
             )
         self.storage = Storage(config)
         self.storage.check_format()

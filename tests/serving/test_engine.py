@@ -52,6 +52,13 @@ def test_a_folders_name_is_no_pattern(tmp_path, name):
         assert view.rows(f"SELECT uid FROM {view.table(PARTS)}") == [{"uid": "p"}]
 
 
+@pytest.mark.parametrize("name", ["a${b}", "a\tb"])
+def test_a_folder_that_delta_cannot_address_is_refused_by_name(tmp_path, millpond, name):
+    configure(tmp_path / name)
+    result = millpond("trace", "P", "--config", tmp_path / name / "millpond.toml")
+    assert (result.returncode, "Rename that folder" in result.stderr) == (2, True)
+
+
 def test_deletion_vectors_are_refused_rather_than_ignored(tmp_path, millpond):
     write(config := configure(tmp_path), "silver.parts", [part("p")])
     table = delta(config, "silver.parts")
