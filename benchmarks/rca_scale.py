@@ -4,6 +4,7 @@ python -m benchmarks.rca_scale [--full] [--parts N] [--speed-up-parts N]
 
 Each part has 15,000 measurements, and 0 parts leaves a run out. --full takes 3 billion, and needs
 about 10 GB in the temporary folder. Each run is the command `millpond rca` in a fresh process.
+The JVM, which here is the executor too, gets a heap of 2 GB unless MILLPOND_SPARK is set.
 """
 
 import argparse
@@ -87,8 +88,9 @@ def rate(folder: Path, parts: int) -> None:
     seconds, what = found["seconds"], f"RCA, silver to report, {line.measurements:,} measurements"
     print(f"  {seconds:.0f} s and {found['cpu']:.0f} CPU s, with start-up")
     record(f"{what}: rate", line.measurements / seconds / 1e6, "million a second")
-    minutes = seconds / 60 * REAL_LINE / line.measurements
-    record(f"{what}: 30 billion, extrapolated", minutes, "minutes", goal="under 60, with --full")
+    if line.measurements >= REAL_LINE / 100:  # A smaller run is mostly start-up.
+        minutes = seconds / 60 * REAL_LINE / line.measurements
+        record(f"{what}: 30 billion, extrapolated", minutes, "minutes", goal="under 60")
     record(f"{what}: the driver and its JVM", found["driver"] / 1e9, "GB", goal="under 4")
     record(f"{what}: with the Python workers", found["all"] / 1e9, "GB")
 
@@ -109,6 +111,7 @@ def main() -> None:
     parser.add_argument("--measure", type=Path, nargs="+", help=argparse.SUPPRESS)
     options = parser.parse_args()
     os.environ.pop("SPARK_REMOTE", None)
+    os.environ.setdefault("MILLPOND_SPARK", "spark.driver.memory=2g")
     if options.measure:
         measure(*options.measure)
         return

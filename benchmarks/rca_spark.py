@@ -2,12 +2,12 @@
 
 Costs are CPU seconds of this process, the JVM and its Python workers together.
 
-python -m benchmarks.rca_spark [--full] [--only scan|extractor]
+python -m benchmarks.rca_spark [--full] [--only scan|extractor] [--extractor-parts N]
 """
 
+import argparse
 import os
 import pickle
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -96,8 +96,8 @@ def with_pickled_graphs(visits: DataFrame) -> DataFrame:
     return graphs.select("part_id", extract("graph").alias("numbers"))
 
 
-def custom_extractor(spark: SparkSession, folder: Path) -> None:
-    parts, stations = (500_000 if FULL else 20_000), 6
+def custom_extractor(spark: SparkSession, folder: Path, parts: int) -> None:
+    stations = 6
     Line(parts, stations, SENSORS).write_visits(folder)
     visits, totals = read_line(spark, folder, stations), []
     declared = rca.extractor(reads=[READ])(spread.function)
@@ -111,7 +111,7 @@ def custom_extractor(spark: SparkSession, folder: Path) -> None:
         totals.append(way(table).agg(F.sum(F.col("numbers")["largest_step"])).first()[0])
 
     for way in ways.values():
-        run(way, visits.where("part_id < 'P00005000'"))
+        run(way, visits.where(f"part_id < 'P{parts // 10:08}'"))
     plain, pruned, theirs = (cpu_seconds(name, lambda: run(ways[name], visits)) for name in ways)  # noqa: B023
     assert max(totals[-3:]) - min(totals[-3:]) < 1e-3, totals
     what = f"RCA on Spark: a graph extractor on {parts:,} parts"
@@ -120,14 +120,18 @@ def custom_extractor(spark: SparkSession, folder: Path) -> None:
 
 
 def main() -> None:
-    only = sys.argv[sys.argv.index("--only") + 1] if "--only" in sys.argv else None
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--full", action="store_true")
+    parser.add_argument("--only", choices=("scan", "extractor"))
+    parser.add_argument("--extractor-parts", type=int, default=400_000 if FULL else 20_000)
+    options = parser.parse_args()
     os.environ.pop("SPARK_REMOTE", None)
     spark = session()
     with tempfile.TemporaryDirectory() as folder:
-        if only != "extractor":
+        if options.only != "extractor":
             further_measurements(spark, Path(folder, "large"))
-        if only != "scan":
-            custom_extractor(spark, Path(folder, "small"))
+        if options.only != "scan":
+            custom_extractor(spark, Path(folder, "small"), options.extractor_parts)
 
 
 if __name__ == "__main__":

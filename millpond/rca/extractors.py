@@ -29,7 +29,7 @@ class Extractor:
     @property
     def name(self) -> str:
         """The function's name."""
-        return self.function.__name__
+        return getattr(self.function, "__name__", None) or repr(self.function)
 
     def __call__(self, graph: nx.DiGraph) -> dict[str, Value]:
         """Return the features of one part."""

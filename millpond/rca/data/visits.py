@@ -103,8 +103,7 @@ class Visits:
 
     def visits_of(self, ids: pa.Array) -> pa.Table:
         """Return these parts' visits, with each one's place among the ids as `member`."""
-        member = values.places_in(self._visits["part_id"], ids)
-        table = self._visits.append_column("member", arrays.from_numpy(member))
+        table, member = self._with_members(ids)
         return table if member.min(initial=0) >= 0 else table.filter(arrays.from_numpy(member >= 0))
 
     # The methods from here to `widened` are the ones that touch all rows.
@@ -159,8 +158,7 @@ class Visits:
         work: Callable[[str, Iterable[pa.RecordBatch]], T],
     ) -> list[T]:
         """Do some work on each station's visits by these parts. It needs only `keys` of numbers."""
-        member = values.places_in(self._visits["part_id"], ids)
-        table = self._visits.append_column("member", arrays.from_numpy(member))
+        table, member = self._with_members(ids)
         station = values.places_in(table["station"], arrays.strings(stations))
         station[member < 0] = -1
         batches: list[list[pa.RecordBatch]] = [[] for _ in stations]
@@ -220,6 +218,10 @@ class Visits:
     def _links(self) -> genealogy.Links | None:
         joinings = self.joinings() if "parents" in self.columns else ()
         return genealogy.Links(joinings) if len(joinings) else None
+
+    def _with_members(self, ids: pa.Array) -> tuple[pa.Table, Ints]:
+        member = values.places_in(self._visits["part_id"], ids)
+        return self._visits.append_column("member", arrays.from_numpy(member)), member
 
     def _at(self, stations: list[str]) -> arrays.Mask:
         return arrays.to_numpy(pc.is_in(self.table["station"], value_set=arrays.strings(stations)))

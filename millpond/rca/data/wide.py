@@ -73,7 +73,7 @@ class Wide:
             name if name in exact else find_column(self.names, name): limits
             for name, limits in reading.tolerances.items()
         }
-        self.not_features: set[str] = set()
+        self.aside: dict[str, str] = {}  # the columns that are known to be no features, and why
 
     def stations(self) -> list[str]:
         """Return the stations in the order of their first columns."""
@@ -93,7 +93,10 @@ class Wide:
         row_numbers = arrays.from_numpy(np.arange(1, len(table) + 1))
         part_id = arrays.whole(table[id_column] if id_column else row_numbers).cast(pa.string())
         key = self.keys(table, id_column)
-        self.not_features = {*filter(None, clocks), *self._hours.values()}
+        times = [*self._dates, *self._hours.values(), *filter(None, clocks)]
+        self.aside = dict.fromkeys(times, "a time")
+        if id_column and names_identifier(id_column) and table[id_column].type == pa.string():
+            self.aside[id_column] = "an identifier"
         found = []
         for name, clock in zip(names, clocks, strict=True):
             result = arrays.whole(table[name])
@@ -166,8 +169,7 @@ class Wide:
         return find_column(self.names, target)
 
     def _slices(self, cohort: Cohort) -> Iterator[Slice]:
-        skipped = {*self._dates, *self.not_features}
-        names = [name for name in self.names if name not in skipped]
+        names = [name for name in self.names if name not in self.aside]
         if cohort.wanted is not None:
             needed = values.recorded_names(list(cohort.wanted))
             names = [name for name in names if name in needed]
@@ -179,11 +181,12 @@ class Wide:
             yield Slice(some, len(some) / len(names), self.tolerances)
 
     def _of_time(self, view: View) -> Group:
-        aside = dict.fromkeys([*self._dates, *self.not_features], "a time")
         if not view.has_clock or any(name.casefold().endswith("shift") for name in self.names):
-            return Group([], 1.0, aside=aside)
+            return Group([], 1.0, aside=self.aside)
         times = view.cutoff.astype(np.float64)
-        return Group([values.shift("shift", "", times, self.reading.timezone)], 1.0, aside=aside)
+        return Group(
+            [values.shift("shift", "", times, self.reading.timezone)], 1.0, aside=self.aside
+        )
 
     @cached_property
     def _dates(self) -> list[str]:
