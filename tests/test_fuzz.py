@@ -3,7 +3,7 @@
 from math import prod
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from millpond.core.errors import InputError
@@ -29,6 +29,7 @@ def test_a_topic_gives_back_its_segments_on_mqtt_and_kafka(asset, kind, detail, 
     st.sampled_from(["ia/", "ia/rawBarcode/", "umh/v1/", "umh.v1.", ""]),
     st.lists(st.sampled_from(["", "a", "a.b", "_historian", "count"]), max_size=6),
 )
+@example("umh/v1/", ["", "_historian"])
 def test_any_topic_names_a_whole_asset_or_none(start, segments):
     topic = parse_topic(start + "/".join(segments))
     assert topic == Topic(None, None) or all(topic.asset.split("/"))

@@ -39,7 +39,8 @@ def parse_topic(topic: str) -> Topic:
             return Topic(path, _KNOWN_TYPES.get(kind.lower()), tuple(detail))
         case ["umh", "v1", *rest] if "_historian" in rest[1:]:
             schema = rest.index("_historian", 1)
-            return Topic("/".join(rest[:schema]), "_historian", tuple(rest[schema + 1 :]))
+            if all(rest[:schema]):
+                return Topic("/".join(rest[:schema]), "_historian", tuple(rest[schema + 1 :]))
     return Topic(None, None)
 
 
