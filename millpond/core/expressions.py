@@ -33,7 +33,7 @@ def parse_expression(text: str, earlier: Mapping[str, ast.expr] | None = None) -
 
     def stand_in(match: re.Match[str]) -> str:
         tag, name = match[1] or match[2], f"_{len(meanings)}"
-        meanings[name] = (earlier or {}).get(tag) or ast.Name(tag)
+        meanings[name] = (earlier or {}).get(tag) or ast.Name(tag, ast.Load())
         return f" {name} "
 
     source = " ".join(_TAG.sub(stand_in, text).replace("^", "**").split())

@@ -16,16 +16,16 @@ def joined(left, sign, right):
 
 def called(name, *arguments):
     texts, trees = zip(*arguments[: FUNCTIONS[name]], strict=True)
-    return f"{name}({', '.join(texts)})", ast.Call(ast.Name(name), list(trees), [])
+    return f"{name}({', '.join(texts)})", ast.Call(ast.Name(name, ast.Load()), list(trees), [])
 
 
 # Pairs of a text and the tree that it must give.
 WRITTEN = st.recursive(
     st.text(st.characters(exclude_characters="`"), min_size=1, max_size=6).map(
-        lambda tag: (f"`{tag}`", ast.Name(tag))
+        lambda tag: (f"`{tag}`", ast.Name(tag, ast.Load()))
     )
     | st.sampled_from(["force", "yield", "True", "gap_µm", "max", "_0", "e5"]).map(
-        lambda tag: (tag, ast.Name(tag))
+        lambda tag: (tag, ast.Name(tag, ast.Load()))
     )
     | st.floats(0, 1e300).map(lambda number: (repr(number), ast.Constant(number))),
     lambda inner: (
@@ -38,7 +38,7 @@ WRITTEN = st.recursive(
 
 @given(WRITTEN)
 def test_an_expression_is_read_as_it_was_meant_whatever_its_tags_are_called(written):
-    text, tree = joined(written, "*", ("x", ast.Name("x")))
+    text, tree = joined(written, "*", ("x", ast.Name("x", ast.Load())))
     assert ast.dump(parse_expression(text)) == ast.dump(tree)
 
 

@@ -54,7 +54,7 @@ class Derived(Section):
     """A variable that is computed from others of the same time. A bare expression will do."""
 
     expression: Annotated[str, AfterValidator(_expression)]
-    """Arithmetic on tags and earlier derived variables."""
+    """Arithmetic on tags and earlier derived variables: up to 500 characters, and 500 terms."""
     unit: str | None = None
     """The result's unit."""
     lower_tolerance: float | None = None
