@@ -42,6 +42,8 @@ type Tables = Iterator[pa.Table]
 
 # What is brought to the driver at once: half of Spark's default limit on a job's results.
 _FETCH_BYTES = 512 << 20
+# What one task fits: a second or two of work, so that no core waits long for the last task.
+_TASK_VALUES, _TASK_USER_SERIES = 750_000, 16
 _NUMERIC = re.compile(r"(tiny|small|big)?int|float|double|decimal.*|boolean|void")
 
 
@@ -93,7 +95,9 @@ class SparkEngine:
         cells = F.collect_list(F.struct("day", *names)).alias("cells")
         grouped = self._rows.groupBy(*plan.layout.slots).agg(cells)
         self._leaves = _kept(self.expand(grouped, partial(_post, plan=plan), plan.schema("ledger")))
-        return _fetch(self._leaves.select(*plan.layout.slots, *SURVEYED))
+        survey = _fetch(self._leaves.select(*plan.layout.slots, *SURVEYED))
+        self._series = len(survey) * len(names)
+        return survey
 
     def run(self, plan: Plan, progress: Progress) -> DataFrame:
         progress("Cleaning and summing")
@@ -108,8 +112,8 @@ class SparkEngine:
         with threadpool_limits(1):
             plan = taught(plan, sample)
         progress("Forecasting")
-        if plan.recipe.function:  # It may take seconds a series.
-            nodes = nodes.repartition(min(max(nodes.count() // 16, 2), 2_000), "lot")
+        each = _TASK_USER_SERIES if plan.recipe.function else _TASK_VALUES // plan.calendar.length
+        nodes = nodes.repartition(min(4 * (self._series // (4 * each) + 1), 4_000), "lot")
         nodes = self.expand(nodes, partial(_fit, plan=plan), plan.schema("fit"))
         if plan.settles:
             nodes = _kept(nodes.withColumn("id", F.monotonically_increasing_id()))
