@@ -17,7 +17,7 @@ def standardized(frame: DataFrame, found: dict[str, str], reading: Reading) -> D
     kinds = dict(frame.dtypes)
     columns = {name: F.lit(None).cast(_MAP_TYPES[name]) for name in MAPS if "name" not in found}
     for name, given in found.items():
-        column = _quoted(given)
+        column = quoted(given)
         if name in TIMES and kinds[given] != "timestamp":
             frame = _with_parsed(frame, given, f"_{name}", reading.timezone)
             column = F.col(f"_{name}")
@@ -38,16 +38,17 @@ def standardized(frame: DataFrame, found: dict[str, str], reading: Reading) -> D
 def _with_parsed(frame: DataFrame, name: str, result: str, timezone: str) -> DataFrame:
     """Add a column of microseconds for times that aren't timestamps with a zone."""
     if dict(frame.dtypes)[name] == "timestamp_ntz":
-        utc = F.convert_timezone(F.lit(timezone), F.lit("UTC"), _quoted(name))
+        utc = F.convert_timezone(F.lit(timezone), F.lit("UTC"), quoted(name))
         epoch = F.expr("TIMESTAMP_NTZ '1970-01-01 00:00:00'")
         return frame.withColumn(result, F.timestamp_diff("MICROSECOND", epoch, utc))
-    written = frame.select(_quoted(name)).distinct().toArrow()[0]
+    written = frame.select(quoted(name)).distinct().toArrow()[0]
     times = parse_times(written, timezone=timezone, locate=lambda _: f"Column '{name}'")
     lookup = frame.sparkSession.createDataFrame(
         pa.table({"_written": written, result: times.cast(pa.int64())})
     )
-    return frame.join(lookup, _quoted(name) == F.col("_written"), "left").drop("_written")
+    return frame.join(lookup, quoted(name) == F.col("_written"), "left").drop("_written")
 
 
-def _quoted(name: str) -> Column:
+def quoted(name: str) -> Column:
+    """Return the column of exactly this name, dots and all."""
     return F.col("`" + name.replace("`", "``") + "`")

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 from millpond.core.errors import InputError
 from millpond.core.tables import arrays
 from millpond.rca.data.source import Cohort, Reading, Visitor
 from millpond.rca.data.spark import groups
+from millpond.rca.data.spark.columns import quoted
 from millpond.rca.data.spark.groups import Batches
 from millpond.rca.data.wide import Slice, Wide
 
@@ -23,23 +25,20 @@ class SparkWide(Wide):
 
     def __init__(self, frame: DataFrame, reading: Reading) -> None:
         super().__init__(frame.limit(_HEAD_ROWS).toArrow(), reading)
-        # Spark reads dots and backticks in a name, so it knows each column by its place.
-        self.aliases = {name: f"c{place}" for place, name in enumerate(self.names)}
-        self.frame = frame.toDF(*self.aliases.values())
+        self.frame = frame
         # The hash of some values shows if rows come in another order when they are read again.
-        kinds = enumerate(self.table.schema.types)
-        plain = [f"c{place}" for place, kind in kinds if not pa.types.is_nested(kind)]
-        self.key = f"xxhash64({', '.join(['monotonically_increasing_id()', *plain[:8]])})"
+        plain = [field.name for field in self.table.schema if not pa.types.is_nested(field.type)]
+        self.key = F.xxhash64(F.monotonically_increasing_id(), *map(quoted, plain[:8]))
 
     def read(self, names: list[str]) -> pa.Table:
         """Return these columns of all rows, and the rows' keys."""
-        return self._with_keys(names).toArrow().rename_columns(["_key", *names])
+        return self.frame.select(*map(quoted, names), self.key.alias("_key")).toArrow()
 
     def keys(self, table: pa.Table, id_column: str | None) -> pa.Array:
         """Return what finds each row again: its part id if all have one."""
         if id_column is None or table[id_column].null_count:
             return arrays.whole(table["_key"])
-        self.key = self.aliases[id_column]
+        self.key = quoted(id_column)
         return arrays.whole(table[id_column])
 
     def visit_slices[T](
@@ -48,15 +47,23 @@ class SparkWide(Wide):
         """Cut the cohort's rows into slices of columns, and bring each slice together."""
         if not slices:
             return []
-        names = [name for each in slices for name in each.names]
         parts, views = len(cohort.keys), cohort.views
         wanted = {"_key": cohort.keys, "_row": arrays.from_numpy(np.arange(parts))}
-        rows = groups.joined(self._with_keys(names), wanted)
+        # A struct for each slice, as planning takes time in the square of the number of columns.
+        structs = (
+            F.struct(*map(quoted, each.names)).alias(f"s{n}") for n, each in enumerate(slices)
+        )
+        rows = groups.joined(self.frame.select(self.key.alias("_key"), *structs), wanted)
 
         def cut(batches: Batches) -> Iterator[pa.RecordBatch]:
             for batch in batches:
-                named = batch.rename_columns(["_key", *names, "_row"])
-                pieces = [pickle.dumps(named.select(["_row", *each.names])) for each in slices]
+                named = (
+                    pa.record_batch(
+                        [batch["_row"], *batch[f"s{n}"].flatten()], ["_row", *each.names]
+                    )
+                    for n, each in enumerate(slices)
+                )
+                pieces = list(map(pickle.dumps, named))
                 yield pa.record_batch({"group": np.arange(len(slices)), "piece": pieces})
 
         def on_slice(index: int, batches: Batches) -> Iterator[tuple[int, T]]:
@@ -71,6 +78,3 @@ class SparkWide(Wide):
         if found := groups.collected(groups.grouped(pieces, len(slices)), on_slice):
             return found
         raise InputError(_UNSTEADY)
-
-    def _with_keys(self, names: list[str]) -> DataFrame:
-        return self.frame.selectExpr(f"{self.key} AS _key", *map(self.aliases.__getitem__, names))
