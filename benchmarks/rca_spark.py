@@ -50,10 +50,10 @@ def analyze(visits: DataFrame) -> None:
 
 def further_measurements(spark: SparkSession, folder: Path) -> None:
     """Add stations, not parts: further parts cost only a scan, as the sample doesn't grow."""
-    parts, few, many = (1_000_000, 5, 20) if FULL else (300_000, 2, 5)
+    parts, few, many = (1_000_000, 5, 20) if FULL else (300_000, 2, 12)
     Line(parts, many, SENSORS).write_visits(folder)
-    warm = read_line(spark, folder, 2).where("part_id < 'P00070000'")
-    cpu_seconds("warming up", lambda: (scan(warm), analyze(warm)))
+    warm = read_line(spark, folder, few)  # With less, the JVM would still be compiling.
+    cpu_seconds("warming up", lambda: [work(warm) for work in (scan, analyze) * 2])
     costs = {}
     for stations in (few, many):
         visits, size = read_line(spark, folder, stations), f"{parts * stations * SENSORS:,}"
