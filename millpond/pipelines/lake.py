@@ -109,16 +109,21 @@ class Lake:
                 self.append(table, fresh.dropDuplicates(key).join(known, key, "left_anti"))
 
     def land(self, table: Table, rows: DataFrame, within: str | None = None) -> None:
-        """Add rows to a bronze table as its next `batch`; given `within`, as `insert_new` does."""
+        """Add rows to a bronze table as its next `batch`; given `within`, as `insert_new` does.
+
+        They then outlast a power cut, so the caller may let go of their source.
+        """
         from pyspark.sql import functions as F
 
         with self.writing(table):
-            version = self.version(table)
-            stamped = rows.withColumn("batch", F.lit(0 if version is None else version + 1))
+            batch = 0 if (version := self.version(table)) is None else version + 1
+            stamped = rows.withColumn("batch", F.lit(batch))
             if within is None:
                 self.append(table, stamped)
             else:
                 self.insert_new(table, stamped, within)
+            if not self.config.catalog:
+                self.storage.flush_commits(table, batch)
 
     def replace(self, table: Table, rows: Rows, where: str | None = None) -> None:
         """Put rows in the place of all those for which `where` holds, or of the whole table."""

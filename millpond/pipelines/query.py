@@ -28,7 +28,7 @@ def query(lake: Lake, sql: str) -> DataFrame:
 
     Each stands as a temporary view of its newest commit, so the session's catalog is left alone.
     """
-    if not _READS.match(sql):
+    if not (start := _READS.match(sql)):
         raise InputError("Only queries run here: begin with SELECT, WITH, DESCRIBE or SHOW TABLES.")
     if re.fullmatch(r"\s*show\s+tables\s*;?\s*", sql, re.IGNORECASE):
         listed = [(name, table.comment) for name, table in all_tables().items()]
@@ -47,6 +47,8 @@ def query(lake: Lake, sql: str) -> DataFrame:
         return views[table.name]
 
     rewritten = _TABLE_OR_QUOTED.sub(as_view, sql)
+    if start[2].lower() in ("with", "from"):  # These can lead up to an INSERT, but not in brackets.
+        rewritten = f"SELECT * FROM ({rewritten.rstrip().rstrip(';')}\n)"
     for name, view in views.items():
         lake.read(find_table(name)).createOrReplaceTempView(view)
     return lake.spark.sql(rewritten)

@@ -8,8 +8,10 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import count, takewhile
 from pathlib import Path
 from typing import IO, Any
+from urllib.parse import unquote
 
 from millpond.core.config.lake import LakeConfig
 from millpond.core.errors import SetupError
@@ -91,6 +93,22 @@ class Storage:
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)
+
+    def flush_commits(self, table: Table, first: int) -> None:
+        """Put a table's commits from this version on safely on disk, which Spark doesn't do."""
+        if self.config.on_s3:
+            return
+        folder = Path(self.table_url(table))
+        log = folder / "_delta_log"
+        for commit in takewhile(
+            Path.exists, (log / f"{number:020}.json" for number in count(first))
+        ):
+            actions = map(json.loads, commit.read_bytes().splitlines())
+            added = [folder / unquote(each["add"]["path"]) for each in actions if "add" in each]
+            for path in (*added, folder, commit, log):
+                descriptor = os.open(path, os.O_RDONLY)
+                os.fsync(descriptor)
+                os.close(descriptor)
 
     def remove_folder(self, name: str) -> None:
         if not self.config.on_s3:

@@ -112,9 +112,15 @@ def test_sql_prints_csv_with_times_in_utc(plant, millpond):
     assert row == {"array": "[1.0,2.0]", "said": "silver.readings", "payload": "{}"}
 
 
+def test_a_query_that_begins_with_with_keeps_its_order(plant, millpond):
+    query = "with t as (select explode(array(2, 3, 1)) as n) select n from t order by n desc;"
+    assert millpond("sql", query, "--config", plant.file).stdout.split() == ["n", "3", "2", "1"]
+
+
 @pytest.mark.parametrize(
     ("query", "words"),
     [
+        ("with t as (select 1) insert overwrite silver.gaps select * from silver.gaps", "yntax"),
         ("select * from silver.reading", "Did you mean 'silver.readings'?"),
         ("select tagg from silver.readings", "tagg"),
         ("delete from bronze.messages", "Only queries"),

@@ -6,12 +6,13 @@ A Spark query costs most of a second however few its rows, and a resolution take
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
 import duckdb
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from millpond.pipelines import conditions, reader
 from millpond.pipelines.load import Load
@@ -36,8 +37,11 @@ class Engine(Protocol):
     def quote(self, text: str) -> str:
         """Return text as a string of this engine's SQL."""
 
-    def stored(self, table: Table, condition: str) -> str | None:
-        """Return what to select a table's matching rows from, or None if there is no table."""
+    def stored(self, table: Table, condition: str, labels: str = "") -> str | None:
+        """Return what to select a table's matching rows from, or None if there is no table.
+
+        Rows whose `aid` is not in the view `labels` may be left out.
+        """
 
     def collect(self, query: str) -> pa.Table: ...
 
@@ -66,9 +70,12 @@ class InProcess:
         self._database.register(view, rows)
         return view
 
-    def stored(self, table: Table, condition: str) -> str | None:
+    def stored(self, table: Table, condition: str, labels: str = "") -> str | None:
         if (batches := self._scan(table, condition)) is None:
             return None
+        if labels:  # Ranges of random labels, such as UUIDs, hold the whole table.
+            wanted = self.collect(f"SELECT DISTINCT aid FROM {labels}")["aid"].combine_chunks()
+            batches = _labelled(batches, wanted, table.arrow_schema)
         kept = []
         for batch in batches:
             self._rows_read += len(batch)
@@ -115,7 +122,7 @@ class OnSpark:
         rows.createTempView(self._views[-1])
         return self._views[-1]
 
-    def stored(self, table: Table, condition: str) -> str | None:
+    def stored(self, table: Table, condition: str, labels: str = "") -> str | None:
         if table not in self._tables:
             exists = self._lake.exists(table)
             self._tables[table] = self.name(self._lake.read(table)) if exists else None
@@ -137,6 +144,14 @@ class OnSpark:
     def close(self) -> None:
         for view in self._views:
             self._spark.catalog.dropTempView(view)
+
+
+def _labelled(
+    batches: Iterable[pa.RecordBatch], labels: pa.Array, schema: pa.Schema
+) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        if (found := pc.is_in(batch["aid"].cast(pa.string()), labels)).true_count:
+            yield batch.cast(schema).filter(found)
 
 
 def new_name() -> str:

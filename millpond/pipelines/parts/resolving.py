@@ -140,7 +140,10 @@ class Resolver:
             PART_EVENTS: f"{in_scope} OR {dependent}",
             PENDING: f"{labels.condition('aid')} OR {child_of} OR kind = 'scrap_uid'",
         }
-        stored = _union(self._stored(table, condition) for table, condition in conditions.items())
+        stored = _union(
+            self._stored(table, condition, labels=touched if table == PARTS else "")
+            for table, condition in conditions.items()
+        )
         role = f"""CASE
             WHEN {self._was_redone("e.", "time")} THEN '{WITHDRAWN}'
             WHEN e.kind = 'scrap_uid' AND e.begin_time IS NULL THEN '{WITHDRAWN}'
@@ -164,7 +167,8 @@ class Resolver:
         `reshaped_from` on, the links of other labels to this one may change; and if it is newly
         `stocked` in storage, so may any link that waits for it.
         """
-        states = self._stored(PARTS, f"{labels.condition('aid')} AND {labels.current}")
+        current = f"{labels.condition('aid')} AND {labels.current}"
+        states = self._stored(PARTS, current, labels=touched)
         own_label = f"aid = parent_aid AND {labels.condition('aid')}"
         own_links = _union(
             [
@@ -209,7 +213,7 @@ class Resolver:
         labels = self._labels(wanted)
         condition = f"{labels.condition('aid')} AND ({labels.current} OR first_use)"
         return f"""
-            SELECT e.* FROM ({self._stored(PARTS, condition, role=CONTEXT)}) e
+            SELECT e.* FROM ({self._stored(PARTS, condition, CONTEXT, wanted)}) e
             JOIN {wanted} w ON e.aid = w.aid
                 AND (e.first_use OR coalesce(e.next_time >= w.since, true))
             ANTI JOIN (SELECT uid FROM ({events}) WHERE kind = 'state') s ON e.uid = s.uid"""
@@ -240,9 +244,9 @@ class Resolver:
         )
         return " OR ".join(terms) or "false"
 
-    def _stored(self, table: Table, condition: str, role: str = SCOPE) -> str:
+    def _stored(self, table: Table, condition: str, role: str = SCOPE, labels: str = "") -> str:
         """Return a query for a table's rows as events. The condition is on its own columns."""
-        if condition == "false" or not (source := self.engine.stored(table, condition)):
+        if condition == "false" or not (source := self.engine.stored(table, condition, labels)):
             return _select({}, "(SELECT 1) WHERE false")
         fields = {"home": f"'{table.name}'", "role": f"'{role}'"} | stored_as(table)
         if table in KIND_OF:
