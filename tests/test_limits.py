@@ -120,6 +120,7 @@ CASES = {
     "recursion limit": lambda: read_message("ia/a/b/c/count", b'{"a":' * 10**6, 0),
     "too long for a run": lambda: run_file(packed(b"1;CMT;2027-01-04 10:15:00\n", b"0;1\n", 4000)),
     "Write JSON Lines": lambda: message_file(packed(b"[\n", b" ", 4000)),
+    "over 256 MB": lambda: message_file(packed(b"[", b"{},", 4000)),
     "megapixels": lambda: read_picture(source(huge_picture(), "images", "a.png")),
     "8 MB": lambda: table_file("a.csv.gz", packed(b"a,b\n1,2\n", b"x", 4000)),
     "100,000 columns": lambda: table_file("a.csv", b"a," * 200_000 + b"\n" + b"1," * 200_000),

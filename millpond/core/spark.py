@@ -25,8 +25,6 @@ _DELTA_SETTINGS = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
     "spark.databricks.delta.snapshotPartitions": "1",
-    # Small, as a late message rewrites the file that it belongs in.
-    "spark.databricks.delta.autoCompact.maxFileSize": str(8 * 2**20),
 }
 # One thread for each task, as Spark already runs a task on each core.
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS")

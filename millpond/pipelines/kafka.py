@@ -83,12 +83,15 @@ def list_partitions(config: KafkaConfig) -> list[Partition]:
     from kafka import IsolationLevel, KafkaAdminClient, OffsetSpec, TopicPartition
     from kafka.errors import KafkaError
 
-    from millpond.ingestion.security import kafka_options
+    from millpond.ingestion.security import explaining_kafka, kafka_options
 
     try:
-        with KafkaAdminClient(
-            **kafka_options(config), request_timeout_ms=_TIMEOUT_MS, bootstrap_timeout_ms=5000
-        ) as admin:
+        with (
+            explaining_kafka(),
+            KafkaAdminClient(
+                **kafka_options(config), request_timeout_ms=_TIMEOUT_MS, bootstrap_timeout_ms=5000
+            ) as admin,
+        ):
             ids = {
                 TopicPartition(topic["name"], partition["partition_index"]): str(topic["topic_id"])
                 for topic in admin.describe_topics()
@@ -99,6 +102,8 @@ def list_partitions(config: KafkaConfig) -> list[Partition]:
                 admin.list_partition_offsets(dict.fromkeys(ids, at), IsolationLevel.READ_COMMITTED)
                 for at in (OffsetSpec.EARLIEST, OffsetSpec.LATEST)
             )
+    except ConnectionError as error:
+        raise SetupError(f"Can't read Kafka at {config.servers}: {error}.") from None
     except (KafkaError, OSError) as error:
         raise _unreachable(config, type(error).__name__) from None
     return [

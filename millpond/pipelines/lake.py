@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -29,9 +29,13 @@ _PROPERTIES = {
     "delta.enableDeletionVectors": "false",
     # A checkpoint costs as much as five small commits, and the default is one in ten.
     "delta.checkpointInterval": "40",
-    # Following a stream adds a file every few seconds. Delta merges them once there are 50.
-    "delta.autoOptimize.autoCompact": "true",
     "delta.logRetentionDuration": "interval 7 days",  # As long as vacuum keeps the files.
+}
+_SMALL_BYTES, _MOST_SMALL_FILES = 4 * 2**20, 50
+_COMPACTION = {
+    "spark.databricks.delta.autoCompact.enabled": "true",
+    # Still small, as a late message rewrites the file that it belongs in.
+    "spark.databricks.delta.autoCompact.maxFileSize": str(2 * _SMALL_BYTES),
 }
 _FEWEST_ROWS_A_FILE = 100_000  # Small loads come every few seconds, and each should add one file.
 
@@ -55,7 +59,7 @@ class Lake:
         return self._given or session(*self.packages, settings=self.storage.spark_settings())
 
     @cached_property
-    def _reader(self) -> LakeReader:
+    def reader(self) -> LakeReader:
         return LakeReader(self.config)
 
     def sql_name(self, table: Table) -> str:
@@ -66,7 +70,7 @@ class Lake:
     def version(self, table: Table) -> int | None:
         """Return the number of the table's newest commit, or None before its first."""
         if not self.config.catalog:
-            opened = self._reader.open(table)
+            opened = self.reader.open(table)
             return None if opened is None else opened.version()
         if not self.spark.catalog.tableExists(self.sql_name(table)):
             return None
@@ -216,11 +220,28 @@ class Lake:
         """
         if self.config.catalog or self.config.on_s3:
             return []
-        opened = self._reader.open(table)
+        opened = self.reader.open(table)
         if opened is None or opened.protocol().min_reader_version > 1:
             return []
         files = opened.file_uris()
         return files if len(files) <= FEW_FILES else []
+
+    @contextmanager
+    def _compacting(self, table: Table) -> Iterator[None]:
+        """Have Delta merge small files after this write, if following a stream has left many.
+
+        As a property of the table, it would do so after every write of a new session.
+        """
+        opened = None if self.config.catalog else self.reader.open(table)
+        is_due = False
+        if opened is not None and len(opened.file_uris()) >= _MOST_SMALL_FILES:
+            sizes = pa.table(opened.get_add_actions())["size_bytes"].to_numpy()
+            is_due = (sizes < _SMALL_BYTES).sum() >= _MOST_SMALL_FILES
+        with ExitStack() as afterwards:
+            for name, value in _COMPACTION.items() if is_due else ():
+                self.spark.conf.set(name, value)
+                afterwards.callback(self.spark.conf.unset, name)
+            yield
 
     def _frame(self, table: Table, rows: Rows) -> DataFrame:
         if isinstance(rows, pa.Table) and not rows.num_rows:  # Spark Connect can't send these.
@@ -230,7 +251,7 @@ class Lake:
 
     def _write(self, table: Table, rows: Rows, mode: str, **options: str) -> None:
         writer = self._frame(table, rows).write.format("delta").mode(mode).options(**options)
-        with self.writing(table):
+        with self.writing(table), self._compacting(table):
             if not self.exists(table):
                 writer = writer.options(**_PROPERTIES)
             if self.config.catalog:

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from millpond.pipelines.lake import Lake
-from millpond.pipelines.reader import LakeReader, literal
+from millpond.pipelines.reader import literal
 from millpond.pipelines.tables.schema import Table
 
 type Row = dict[str, Any]
@@ -22,7 +22,7 @@ _ESCAPE = re.compile(r"\\(?:u007B|(.))")
 def look_up(lake: Lake, table: Table, where: str, columns: Sequence[str] = ()) -> pa.Table:
     """Return the rows for which `where` holds: comparisons, with literals from `conditions`."""
     if not lake.config.catalog:
-        return LakeReader(lake.config).read(table, columns, _SPARK_LITERAL.sub(_standard, where))
+        return lake.reader.read(table, columns, _SPARK_LITERAL.sub(_standard, where))
     rows = table.arrow_schema.empty_table().select(columns or table.names)
     if not lake.exists(table):
         return rows

@@ -15,6 +15,7 @@ from millpond.ingestion import wire
 from millpond.ingestion.landing import land
 from millpond.pipelines.ingest import ingest
 from millpond.pipelines.lake import Lake
+from millpond.pipelines.reader import LakeReader
 from millpond.pipelines.refine import refine
 from millpond.pipelines.tables.health import PIPELINE_HEALTH
 from millpond.pipelines.tables.streams import GAPS, MESSAGES, READINGS, REJECTS
@@ -150,6 +151,17 @@ def test_upkeep_changes_no_data_and_expiry_guards_the_rebuild(plant, spark, tmp_
         refine(config, spark, rebuild=True)
     refine(config, spark, rebuild=True, forget_expired=True)
     assert rows(config, READINGS, "tag") == []
+
+
+def test_many_small_files_are_merged_by_the_next_write(spark, tmp_path):
+    config = configure(tmp_path)
+    lake, files = Lake(config.lake, spark), []
+    for first, count in ((0, 2), (2, 50), (52, 1), (53, 1)):
+        new = spark.range(first, first + count, 1, count).selectExpr("string(id) AS gap_id")
+        lake.append(GAPS, new)
+        files.append(len(LakeReader(config.lake).open(GAPS).file_uris()))
+    assert files == [2, 52, 1, 2]
+    assert sorted(int(gap) for (gap,) in rows(config, GAPS, "gap_id")) == list(range(54))
 
 
 def test_a_lake_in_a_catalog_gives_the_same_readings(plant, spark, tmp_path):

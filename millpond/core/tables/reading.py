@@ -18,6 +18,8 @@ from millpond.core.tables.names import distinct_names
 
 type Format = Literal["database", "delta", "parquet", "text"]
 
+_NOT_PARQUET = {".csv", ".tsv", ".txt", *excel.SUFFIXES}
+
 
 def read_table(
     source: str | Path,
@@ -138,6 +140,12 @@ def _read_parquet(path: Path) -> pa.Table:
 
     if not path.is_dir():
         return pyarrow.parquet.ParquetFile(path).read()
+    others = (file for file in path.glob("[!._]*") if file.suffix.lower() in _NOT_PARQUET)
+    if other := min(others, default=None):
+        raise InputError(
+            f"A folder is read as Parquet or Delta, but {path} holds {other.name}. "
+            "Name one file, or put the rows of all in one."
+        )
     table = pyarrow.parquet.read_table(path)
     if not table.num_columns:
         raise InputError(f"{path} is a folder with no Parquet files or Delta table in it.")

@@ -137,6 +137,8 @@ def _write_delta(table: Rows, path: Path) -> None:
     is_other = path.is_file() or (path.is_dir() and any(path.iterdir()))
     if is_other and not (path / "_delta_log").is_dir():
         raise InputError(f"{path} exists and is not a Delta table. Choose a new folder.")
+    if odd := set("[]|") & set(str(path.absolute())):  # The library panics on these.
+        raise InputError(f"A Delta table can't go under a path with '{min(odd)}'. Choose another.")
     write_deltalake(path, table, mode="overwrite", schema_mode="overwrite")
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 from typing import IO, Any, NamedTuple
 
@@ -33,7 +34,7 @@ def read_messages(stream: IO[bytes], name: str, encoding: str) -> Iterator[Messa
     try:
         with reading_errors(name, encoding):
             text = open_text(stream, name, encoding)
-            lines = enumerate(text, 1)
+            lines = _lines(text, name)
             number, first = next(((n, line) for n, line in lines if line.strip()), (1, ""))
             if re.match(r"\s*(\[\s*({|$)|{\s*$)", first):
                 yield from _read_document(first + text.read(_MAX_DOCUMENT), number)
@@ -47,6 +48,13 @@ def read_messages(stream: IO[bytes], name: str, encoding: str) -> Iterator[Messa
                     yield _read_line(number, line)
     except InputError as error:
         yield BadLine(None, str(error), "")
+
+
+def _lines(text: IO[str], name: str) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(iter(partial(text.readline, _MAX_DOCUMENT), ""), 1):
+        if len(line) == _MAX_DOCUMENT:
+            raise InputError(f"Line {number} of {name} is over 256 MB. Write a message a line.")
+        yield number, line
 
 
 def _read_line(number: int, line: str) -> Message | BadLine:

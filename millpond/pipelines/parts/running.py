@@ -72,7 +72,7 @@ def _in_process(load: Load, sources: Sequence[Source], resolving: Resolving) -> 
             raise TooLargeError
         batches += function(given.to_batches())
     said = pa.Table.from_batches(batches, PARSED)
-    with closing(InProcess(partial(_scan, LakeReader(load.config.lake)))) as engine:
+    with closing(InProcess(partial(_scan, load.lake.reader))) as engine:
         views = resolving(engine).changes(engine.name(said))
         final = (f"SELECT * FROM {view} WHERE role IN ('{ADD}', '{REMOVE}')" for view in views)
         changes = engine.collect(" UNION ALL ".join(final))
