@@ -29,6 +29,12 @@ def local_results(spark, tmp_path_factory):
     return results
 
 
+def assert_same(folder, expected):
+    found = json.loads((folder / "results.json").read_text())
+    assert found["forecast"] == pytest.approx(expected["forecast"], rel=1e-6)
+    assert found | {"forecast": None} == expected | {"forecast": None}
+
+
 def test_a_cluster_that_loses_executors_gives_the_local_results(local_results, tmp_path):
     jobs, log = ("rca", "forecast", "refine"), tmp_path / "driver.log"
     for job in jobs:
@@ -45,14 +51,14 @@ def test_a_cluster_that_loses_executors_gives_the_local_results(local_results, t
                 (tmp_path / f"{job}.hold").unlink()
             assert driver.wait() == 0, log.read_text()[-5000:]
     assert log.read_text().count("Lost executor") >= len(jobs)
-    assert json.loads((tmp_path / "results.json").read_text()) == local_results
+    assert_same(tmp_path, local_results)
 
 
 def test_spark_connect_gives_the_local_results(local_results, tmp_path):
     with connect_server(tmp_path) as url:
         command = [sys.executable, workload.__file__, tmp_path]
         subprocess.run(command, env=spark_environment() | {"SPARK_REMOTE": url}, check=True)
-    assert json.loads((tmp_path / "results.json").read_text()) == local_results
+    assert_same(tmp_path, local_results)
 
 
 def submit(folder, job, *arguments):

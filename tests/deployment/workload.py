@@ -49,9 +49,10 @@ def run(spark, folder):
     forecast = forecasting.forecast(
         ledger, time="date", value="revenue", hierarchy=HIERARCHY, horizon=3, model=recent_mean
     ).to_pandas()
+    identity = list(forecast.columns[: forecast.columns.get_loc("forecast")])
     results = {
         "causes": findings.causes[["verdict", "rule", "parts"]].to_numpy().tolist(),
-        "forecast": sorted(forecast["forecast"].round(2)),
+        "forecast": forecast.sort_values(identity)["forecast"].tolist(),
         "models": sorted(set(forecast["model"])),
     }
 

@@ -1,6 +1,7 @@
 """Forecasting a Spark DataFrame in Arrow batches. Only reconciliation takes a task a hierarchy."""
 
 import re
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial, reduce
@@ -44,15 +45,20 @@ type Tables = Iterator[pa.Table]
 _FETCH_BYTES = 512 << 20
 # What one task fits: a second or two of work, so that no core waits long for the last task.
 _TASK_VALUES, _TASK_USER_SERIES = 750_000, 16
+_TASK_ROWS = 100_000  # Fewer don't pay for a task, and Spark merges none of a cached result.
 _NUMERIC = re.compile(r"(tiny|small|big)?int|float|double|decimal.*|boolean|void")
 
 
 class SparkEngine:
-    """Has the methods of `LocalEngine`. Each stage's output is kept on the executors' disks."""
+    """Has the methods of `LocalEngine`. Each stage's output is cached on the executors' disks.
+
+    What a lost executor held is computed again, and must come out the same.
+    """
 
     def __init__(self, frame: DataFrame, layout: Layout) -> None:
         self._layout, types, reading = layout, dict(frame.dtypes), layout.reading
         keys, amounts = _keys(layout), []
+        self._stages: list[DataFrame] = []
         for place, name in enumerate(layout.columns):
             amount = column(name).cast("double")
             if not _NUMERIC.fullmatch(types[name]):
@@ -88,12 +94,14 @@ class SparkEngine:
         days, *facts = summary.toArrow().columns
         if days.null_count:
             raise ledger.no_time(self._layout.time)
+        self._numbers = pc.sum(facts[1]).as_py() or 0
         return ledger.by_day(days.to_numpy().astype("M8[D]"), *(each.to_numpy() for each in facts))
 
     def post(self, plan: Plan) -> pa.Table:
         names = [f"v{place}" for place in range(len(plan.layout.measures))]
         cells = F.collect_list(F.struct("day", *names)).alias("cells")
         grouped = self._rows.groupBy(*plan.layout.slots).agg(cells)
+        grouped = grouped.coalesce(self._numbers // _TASK_ROWS + 1)
         self._leaves = _kept(self.expand(grouped, partial(_post, plan=plan), plan.schema("ledger")))
         survey = _fetch(self._leaves.select(*plan.layout.slots, *SURVEYED))
         self._series = len(survey) * len(names)
@@ -102,10 +110,11 @@ class SparkEngine:
     def run(self, plan: Plan, progress: Progress) -> DataFrame:
         progress("Cleaning and summing")
         layout, schema = plan.layout, plan.schema("assemble")
-        nodes = _kept(self.expand(self._leaves, partial(_assemble, plan=plan), schema))
+        most_tasks = self._series * plan.calendar.length // _TASK_ROWS + 1
+        nodes = self._stage(self.expand(self._leaves, partial(_assemble, plan=plan), schema))
         if layout.totals:
-            parts = nodes.where("NOT leaf").repartition(*layout.slots)
-            aggregates = _kept(_map(parts, partial(_add_up, plan=plan), schema))
+            parts = nodes.where("NOT leaf").repartition(*layout.slots).coalesce(most_tasks)
+            aggregates = self._stage(_map(parts, partial(_add_up, plan=plan), schema))
             nodes = nodes.where("leaf").union(aggregates)
         progress("Learning from a sample")
         sample = nodes.orderBy("lot").limit(sample_size(plan)).select("history").toArrow()
@@ -114,15 +123,26 @@ class SparkEngine:
         progress("Forecasting")
         each = _TASK_USER_SERIES if plan.recipe.function else _TASK_VALUES // plan.calendar.length
         nodes = nodes.repartition(min(4 * (self._series // (4 * each) + 1), 4_000), "lot")
+        nodes = nodes.sortWithinPartitions("lot", "depth", *layout.slots)  # It fixes each `id`.
         nodes = self.expand(nodes, partial(_fit, plan=plan), plan.schema("fit"))
         if plan.settles:
-            nodes = _kept(nodes.withColumn("id", F.monotonically_increasing_id()))
+            nodes = self._stage(nodes.withColumn("id", F.monotonically_increasing_id()))
             progress("Reconciling")
             needed, by = nodes.select(*layout.slots, *RECONCILED), layout.by_slots
             groups = needed.repartition(*by).sortWithinPartitions(*by) if by else needed.coalesce(1)
             settled = _map(groups, partial(_settle, plan=plan), SETTLED)
             nodes = nodes.drop("mean", "doubt", "errors").join(settled.hint("merge"), "id", "inner")
-        return _kept(self.expand(nodes, partial(finish, plan=plan), plan.schema("finish")))
+            nodes = nodes.coalesce(most_tasks)
+        finished = _kept(self.expand(nodes, partial(finish, plan=plan), plan.schema("finish")))
+        for frame in self._stages if plan.backtest else [*self._stages, self._leaves]:
+            frame.unpersist()
+        self._stages = [finished] if plan.backtest else []
+        return finished
+
+    def _stage(self, frame: DataFrame) -> DataFrame:
+        """Keep rows until the run ends."""
+        self._stages.append(_kept(frame))
+        return frame
 
     def collect(self, series: DataFrame) -> pa.Table:
         return in_order(_fetch(series), self._layout)
@@ -134,18 +154,20 @@ class SparkEngine:
 def _map(frame: DataFrame, stage: Callable[[Tables], Tables], schema: pa.Schema) -> DataFrame:
     """Call a stage with the batches of each partition."""
 
-    def each(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def each(_: uuid.UUID, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         with threadpool_limits(1):
             for table in stage(map(pa.table, filter(len, batches))):
                 yield from table.cast(schema).to_batches(10_000)
         pa.default_memory_pool().release_unused()
 
-    return frame.mapInArrow(each, from_arrow_schema(schema))
+    # With an equal plan, Spark would answer from an earlier run's cache though the files changed.
+    return frame.mapInArrow(partial(each, uuid.uuid4()), from_arrow_schema(schema))
 
 
 def _kept(frame: DataFrame) -> DataFrame:
     with _users_errors():
-        return frame.localCheckpoint(storageLevel=StorageLevel.DISK_ONLY)
+        frame.persist(StorageLevel.DISK_ONLY).count()
+    return frame
 
 
 def _fetch(frame: DataFrame) -> pa.Table:
@@ -154,7 +176,8 @@ def _fetch(frame: DataFrame) -> pa.Table:
     widths = (F.zeroifnull(F.octet_length(name)) for name in texts)
     size = frame.agg(F.sum(reduce(add, widths, F.lit(8 * len(frame.columns))))).collect()[0][0]
     jobs = size // _FETCH_BYTES + 1
-    share = F.monotonically_increasing_id() % jobs
+    keys = (name for name, kind in frame.dtypes if kind == "string")
+    share = F.pmod(F.xxhash64(F.lit(0), *keys), F.lit(jobs))
     return pa.concat_tables(frame.where(share == job).toArrow() for job in range(jobs))
 
 
