@@ -72,4 +72,6 @@ def _advice(causes: list[Exception]) -> str:
     cause = causes[0]
     if "CERTIFICATE_VERIFY_FAILED" in str(cause):
         return f"{cause}. Check ca_file, and that the certificate names this host"
+    if "disconnected" in str(cause):  # A broker hangs up on a wrong login, at times unheard.
+        return f"{cause}. Check username, password and whether that port wants TLS or a certificate"
     return f"{cause}. Check that it runs, and whether that port wants TLS, a login or a certificate"
