@@ -90,6 +90,7 @@ def test_a_writer_whose_lease_was_taken_over_stops(on_s3, monkeypatch):
 
 
 @pytest.mark.spark
+@pytest.mark.full
 def test_two_writers_on_s3_lose_and_double_nothing(on_s3):
     config = load(on_s3)
     stream = wire.Stream(wire.describe("server", "opc.tcp://plc", "acme/hpdc1"))

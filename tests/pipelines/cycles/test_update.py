@@ -126,6 +126,7 @@ def test_a_refine_with_nothing_new_needs_no_spark(clean):
     assert not +refining.refine(clean, spark=object())
 
 
+@pytest.mark.full
 def test_loading_the_later_day_first_gives_the_same_tables(clean, spark, tmp_path):
     config = configure(tmp_path, RULE)
     later = [s for s in SAMPLES if s.time_us > STARTS[15] or s.tag == "die_id"]
